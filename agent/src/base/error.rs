@@ -1,0 +1,98 @@
+//! The one error type: what went wrong, what to do about it, and whether time can mend it.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::path::Path;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// A time-out, a 5xx, something not there yet: worth another try soon.
+    Passing,
+    /// Stays until somebody acts: a wrong hash, a bad signature, a refused password.
+    Lasting,
+    /// Wrong usage or configuration. Lasting too, and the exit status is 2.
+    Invalid,
+}
+
+/// The message names the thing and the cause; the fix says what an operator should do.
+/// Both reach the console, so neither may hold a secret.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+impl Error {
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), fix: None }
+    }
+
+    pub fn passing(message: impl Into<String>) -> Self {
+        Self::new(Kind::Passing, message)
+    }
+
+    pub fn lasting(message: impl Into<String>) -> Self {
+        Self::new(Kind::Lasting, message)
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Kind::Invalid, message)
+    }
+
+    #[must_use]
+    pub fn fix(mut self, fix: impl Into<String>) -> Self {
+        self.fix = Some(fix.into());
+        self
+    }
+
+    /// Puts the larger thing that failed in front of the message.
+    #[must_use]
+    pub fn context(mut self, what: impl Display) -> Self {
+        self.message = format!("{what}: {}", self.message);
+        self
+    }
+
+    pub fn is_passing(&self) -> bool {
+        self.kind == Kind::Passing
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        match &self.fix {
+            Some(fix) => write!(f, "\n  fix: {fix}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+pub trait IoContext<T> {
+    /// Turns an I/O error into "cannot ACTION PATH: cause", with the usual fix for that cause.
+    fn at(self, action: &str, path: impl AsRef<Path>) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn at(self, action: &str, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|cause| {
+            let error = Error::lasting(format!("cannot {action} {}: {cause}", path.as_ref().display()));
+            match cause.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                    error.fix("free some space on that filesystem")
+                }
+                io::ErrorKind::ReadOnlyFilesystem => {
+                    error.fix("mount that filesystem read-write; `dmesg` tells whether a disk fault made it read-only")
+                }
+                io::ErrorKind::PermissionDenied => {
+                    error.fix("run as a user who may, or correct that path's permissions")
+                }
+                _ => error,
+            }
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! Text that must reach no log.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroize;
+
+use super::Digest;
+
+/// Has no `Display`, and its `Debug` is a placeholder. It does serialise, in the clear,
+/// since secrets are stored: serialise its holder only into a secret file.
+#[derive(Clone, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl PartialEq for Secret {
+    /// Compares hashes, so that the time taken says nothing about a guess.
+    fn eq(&self, other: &Self) -> bool {
+        Digest::of(&self.0) == Digest::of(&other.0)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+impl Drop for Secret {
+    fn drop(&mut self) {
+        self.0.zeroize();
+    }
+}

@@ -1,0 +1,52 @@
+//! Runs the host's own programs.
+
+use std::ffi::OsStr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Output, Stdio};
+use std::time::Duration;
+
+use crate::base::{Error, IoContext, Result};
+
+/// Fixed, so that a run from cron, sudo or cloud-init finds the same programs as the service.
+pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Long enough for mkfs on a slow volume, short enough that a hung program gets reported.
+const TIME_LIMIT: Duration = Duration::from_secs(600);
+
+/// Looks a bare name up in [`SEARCH_PATH`]; an absolute path stands for itself.
+pub fn find(program: &str) -> Option<PathBuf> {
+    let is_executable =
+        |path: &PathBuf| path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0);
+    SEARCH_PATH.split(':').map(|folder| Path::new(folder).join(program)).find(is_executable)
+}
+
+/// Returns what the program printed and its status, whatever that is.
+pub async fn output(program: &str, arguments: &[impl AsRef<OsStr>]) -> Result<Output> {
+    let path = find(program).ok_or_else(|| {
+        Error::lasting(format!("the program {program} is not installed")).fix("add it to the node's image")
+    })?;
+    let running = tokio::process::Command::new(&path)
+        .args(arguments)
+        .env_clear()
+        .env("PATH", SEARCH_PATH)
+        .env("LC_ALL", "C")
+        .stdin(Stdio::null())
+        .kill_on_drop(true)
+        .output();
+    match tokio::time::timeout(TIME_LIMIT, running).await {
+        Ok(finished) => finished.at("run", &path),
+        Err(_) => Err(Error::passing(format!("{program} did not finish in {} s", TIME_LIMIT.as_secs()))),
+    }
+}
+
+/// Returns standard output; any status but 0 is an error that quotes standard error.
+pub async fn run(program: &str, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
+    let finished = output(program, arguments).await?;
+    if finished.status.success() {
+        return Ok(String::from_utf8_lossy(&finished.stdout).into_owned());
+    }
+    let words: Vec<_> = arguments.iter().map(|word| word.as_ref().to_string_lossy()).collect();
+    let complaint = String::from_utf8_lossy(&finished.stderr);
+    Err(Error::lasting(format!("`{program} {}` failed ({}): {}", words.join(" "), finished.status, complaint.trim())))
+}

@@ -1,0 +1,199 @@
+//! The folder that stands for `/`, and durable writes below it.
+//!
+//! Links in a path's folders resolve as they would after a chroot, so an image's absolute
+//! link never leads out to the machine that bakes it. A write never follows a link in the
+//! last place: it replaces it, since the link may point into a read-only /usr.
+
+use std::ffi::OsString;
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use crate::base::{IoContext, Result};
+
+/// The kernel's own limit.
+const MOST_LINKS: usize = 40;
+
+#[derive(Debug, Clone)]
+pub struct Root {
+    folder: PathBuf,
+    live: bool,
+}
+
+impl Root {
+    /// The running system.
+    pub fn live() -> Self {
+        Self { folder: "/".into(), live: true }
+    }
+
+    /// A tree that is only written: nothing is started, mounted, joined or executed for it.
+    pub fn at(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), live: false }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.live
+    }
+
+    /// Where a path of the node really is. A link in the last place is left as it is.
+    pub fn locate(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        match (path.parent(), path.file_name()) {
+            (Some(parent), Some(name)) => self.follow(parent).join(name),
+            _ => self.follow(path),
+        }
+    }
+
+    /// Like [`Root::locate`], but follows a link in the last place too.
+    pub fn follow(&self, path: impl AsRef<Path>) -> PathBuf {
+        let mut resolved = PathBuf::new();
+        let mut pending = parts_last_first(path.as_ref());
+        let mut links = 0;
+        while let Some(part) = pending.pop() {
+            if part == ".." {
+                resolved.pop();
+                continue;
+            }
+            match fs::read_link(self.folder.join(&resolved).join(&part)) {
+                // A loop: name something that cannot be opened, rather than a link that leads out.
+                Ok(_) if links == MOST_LINKS => return Path::new("/dev/null/too many links").join(part),
+                Ok(target) => {
+                    links += 1;
+                    if target.is_absolute() {
+                        resolved.clear();
+                    }
+                    pending.extend(parts_last_first(&target));
+                }
+                Err(_) => resolved.push(part),
+            }
+        }
+        self.folder.join(resolved)
+    }
+
+    /// `None` if there is no such file.
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
+        let real = self.follow(path);
+        match fs::read(&real) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            outcome => outcome.map(Some).at("read", &real),
+        }
+    }
+
+    /// `None` if the file is missing, unreadable or not text.
+    pub fn text(&self, path: impl AsRef<Path>) -> Option<String> {
+        fs::read_to_string(self.follow(path)).ok()
+    }
+
+    /// Replaces the file atomically and durably, making its folders first.
+    pub fn write(&self, path: impl AsRef<Path>, contents: &[u8], mode: u32) -> Result<()> {
+        write_atomically(&self.locate(path), contents, mode)
+    }
+
+    /// Points a link at `target` atomically and durably.
+    pub fn link(&self, path: impl AsRef<Path>, target: &Path) -> Result<()> {
+        let real = self.locate(path);
+        replace(&real, |draft| symlink(target, draft)).at("link", &real)
+    }
+
+    /// Makes the folder and those above it, and gives the last one `mode`.
+    pub fn make_folder(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
+        let real = self.follow(path);
+        make_folders(&real).and_then(|()| fs::set_permissions(&real, Permissions::from_mode(mode))).at("create", &real)
+    }
+
+    /// Removes a file or link durably. One that is not there is no error.
+    pub fn remove(&self, path: impl AsRef<Path>) -> Result<()> {
+        let real = self.locate(path);
+        match fs::remove_file(&real) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome.and_then(|()| sync_folder_of(&real)).at("remove", &real),
+        }
+    }
+}
+
+/// Temporary file, fsync, rename, fsync of the folder. Missing folders are made with mode 0755.
+pub fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    replace(path, |draft| {
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(draft)?;
+        file.write_all(contents)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.sync_all()
+    })
+    .at("write", path)
+}
+
+/// The draft's name is fixed, so the next write clears what a killed one left, and it starts
+/// with a dot, so kubelet and systemd pass over it. One path therefore has one writer at a time.
+fn replace(path: &Path, make_draft: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let mut name = OsString::from(".");
+    name.push(path.file_name().unwrap_or_default());
+    name.push(".keelson-new");
+    let draft = path.with_file_name(name);
+    make_folders(folder_of(path))?;
+    let _ = fs::remove_file(&draft);
+    let outcome = make_draft(&draft).and_then(|()| fs::rename(&draft, path));
+    if outcome.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    outcome.and_then(|()| sync_folder_of(path))
+}
+
+fn make_folders(folder: &Path) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    make_folders(folder_of(folder))?;
+    match fs::DirBuilder::new().mode(0o755).create(folder) {
+        Err(_) if folder.is_dir() => Ok(()),
+        outcome => outcome.and_then(|()| sync_folder_of(folder)),
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn sync_folder_of(path: &Path) -> io::Result<()> {
+    File::open(folder_of(path))?.sync_all()
+}
+
+fn parts_last_first(path: &Path) -> Vec<OsString> {
+    let named = path.components().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
+    named.rev().map(|part| part.as_os_str().to_owned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_never_lead_out_of_the_root() {
+        let (tree, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let root = Root::at(tree.path());
+        symlink(outside.path(), tree.path().join("etc")).unwrap();
+        symlink("../../../../..", tree.path().join("up")).unwrap();
+        symlink("loop", tree.path().join("loop")).unwrap();
+
+        root.write("/etc/motd", b"hello", 0o644).unwrap();
+
+        assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 0);
+        assert_eq!(root.text(outside.path().join("motd")).unwrap(), "hello");
+        assert_eq!(root.locate("/up/file"), tree.path().join("file"));
+        assert!(root.write("/loop/file", b"", 0o644).is_err());
+    }
+
+    #[test]
+    fn a_write_replaces_a_link_and_spares_its_target() {
+        let tree = tempfile::tempdir().unwrap();
+        let root = Root::at(tree.path());
+        root.write("/usr/share/config", b"the image's", 0o644).unwrap();
+        root.link("/etc/config", Path::new("/usr/share/config")).unwrap();
+
+        root.write("/etc/config", b"ours", 0o600).unwrap();
+
+        assert_eq!(root.text("/usr/share/config").unwrap(), "the image's");
+        assert_eq!(root.text("/etc/config").unwrap(), "ours");
+        assert_eq!(fs::read_dir(tree.path().join("etc")).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,138 @@
+//! The resolved spec: validated, with every default filled in.
+//!
+//! Its JSON form is stored in revisions and printed by `check`, so it only ever gains
+//! fields, and each new one needs a serde default.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::{Assets, Components, File, Group, Host, PerArch, Proxy, Registry, Trust};
+
+pub const API_VERSION: &str = "keelson/v1";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    pub api_version: String,
+    /// A lower-case DNS name.
+    pub name: String,
+    pub cloud: Cloud,
+    pub kubernetes: Kubernetes,
+    pub network: Network,
+    pub api: Api,
+    pub openstack: OpenStack,
+    pub etcd: Etcd,
+    pub gossip: Gossip,
+    pub ports: Ports,
+    /// At least one is of the control plane.
+    pub groups: BTreeMap<String, Group>,
+    pub assets: Assets,
+    pub images: Vec<PerArch>,
+    pub components: Components,
+    pub files: Vec<File>,
+    pub host: Host,
+    pub proxy: Proxy,
+    pub trust: Trust,
+    /// By the registry's host name, with its port if it has one.
+    pub registries: BTreeMap<String, Registry>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Cloud {
+    #[value(name = "openstack")]
+    OpenStack,
+    None,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Kubernetes {
+    /// Such as `1.34.3`, with no `v`.
+    pub version: String,
+}
+
+/// Each list of ranges has one per address family, the primary family first.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Network {
+    #[serde(with = "super::ranges")]
+    pub pods: Vec<IpNet>,
+    /// Of the same families as `pods`, in the same order.
+    #[serde(with = "super::ranges")]
+    pub services: Vec<IpNet>,
+    /// Picks the addresses of a node that has several. May be empty.
+    #[serde(with = "super::ranges")]
+    pub nodes: Vec<IpNet>,
+    pub cni: Cni,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cni {
+    Vxlan,
+    External,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Api {
+    /// Further DNS names and addresses for the API server's certificate.
+    pub names: Vec<String>,
+    pub load_balancer: Option<IpAddr>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OpenStack {
+    /// A metadata service at an unusual address.
+    pub metadata: Option<Url>,
+    /// The Neutron network whose fixed address a node takes.
+    pub network: Option<String>,
+    /// Lets a server take a volume of another zone, for clouds with a single Cinder zone.
+    pub ignore_volume_zones: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Etcd {
+    /// Never empty. The first one founds the cluster.
+    pub members: Vec<String>,
+    /// With `cloud: none`, the disk for /var/lib/etcd. Without one the data is on the root disk.
+    pub device: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gossip {
+    /// Addresses of masters.
+    pub seeds: Vec<IpAddr>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ports {
+    pub api: u16,
+    pub gossip: u16,
+    pub join: u16,
+    pub api_proxy: u16,
+    pub metrics: u16,
+}
+
+impl Default for Ports {
+    fn default() -> Self {
+        Self { api: 6443, gossip: 7470, join: 7471, api_proxy: 7472, metrics: 7473 }
+    }
+}
+
+impl Cluster {
+    /// The name by which nodes know the API.
+    pub fn api_name(&self) -> String {
+        format!("api.internal.{}", self.name)
+    }
+
+    pub fn etcd_name(&self, member: &str) -> String {
+        format!("etcd-{member}.internal.{}", self.name)
+    }
+}

@@ -1,5 +1,7 @@
 //! The small types that every other module speaks in.
 
+pub mod text;
+
 mod digest;
 mod error;
 mod secret;

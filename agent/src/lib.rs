@@ -8,4 +8,6 @@ pub mod base;
 
 pub mod host;
 
+pub mod net;
+
 pub mod spec;

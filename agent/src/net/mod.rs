@@ -1,0 +1,47 @@
+//! The one way out of a node: HTTP through the configured proxy and CAs, with errors that
+//! name their cause, and retries for what time can mend.
+
+mod body;
+mod failure;
+mod http;
+mod policy;
+mod retry;
+mod tls;
+mod upload;
+
+use std::sync::Once;
+
+pub use body::{Body, from_offset};
+pub use failure::{explain, is_passing_status, redact, status_error};
+pub use http::Http;
+pub use policy::Policy;
+pub use retry::{BRIEFLY, Backoff, Limit, retry};
+pub use tls::{crypto_provider, split_certificates};
+pub use upload::Payload;
+
+/// Readies the process for name lookups and TLS. May be called any number of times.
+pub fn init() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        pin_name_lookups();
+        // Fails only if a provider is installed already, which serves as well.
+        let _ = crypto_provider().install_default();
+    });
+}
+
+/// A static glibc crashes when nsswitch.conf makes it load another glibc's module, such as
+/// `myhostname` or `resolve`. These two are built in.
+#[cfg(target_env = "gnu")]
+#[allow(unsafe_code)]
+fn pin_name_lookups() {
+    use std::ffi::{c_char, c_int};
+
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+    }
+    // SAFETY: the declaration is that of glibc's <nss.h>, and both strings are static and end in NUL.
+    unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+}
+
+#[cfg(not(target_env = "gnu"))]
+fn pin_name_lookups() {}

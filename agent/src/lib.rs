@@ -11,3 +11,9 @@ pub mod host;
 pub mod net;
 
 pub mod spec;
+
+pub mod pki;
+
+pub mod state;
+
+pub mod cli;

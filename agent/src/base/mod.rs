@@ -4,8 +4,12 @@ pub mod text;
 
 mod digest;
 mod error;
+mod format;
+mod random;
 mod secret;
 
 pub use digest::Digest;
 pub use error::{Error, IoContext, Kind, Result};
+pub use format::{Document, to_yaml};
+pub use random::random_bytes;
 pub use secret::Secret;

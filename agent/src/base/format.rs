@@ -1,0 +1,83 @@
+//! Reading and writing keelson's own documents, each of which has a `format` number.
+
+use std::fmt::Display;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Result};
+
+/// Read first and alone, since the rest of a later format need not parse.
+#[derive(Deserialize)]
+struct Header {
+    format: u32,
+}
+
+#[derive(Serialize)]
+struct Numbered<'a, T> {
+    format: u32,
+    #[serde(flatten)]
+    body: &'a T,
+}
+
+pub trait Document: Serialize + DeserializeOwned {
+    /// The newest format that this build writes and reads.
+    const FORMAT: u32;
+
+    fn to_json(&self) -> Result<Vec<u8>> {
+        let mut bytes =
+            serde_json::to_vec_pretty(&Numbered { format: Self::FORMAT, body: self }).map_err(unwritable)?;
+        bytes.push(b'\n');
+        Ok(bytes)
+    }
+
+    /// Damage is `Lasting`; a later format is `Invalid`. Neither error quotes a value.
+    fn from_json(bytes: &[u8], what: impl Display) -> Result<Self> {
+        let damaged = |cause: serde_json::Error| {
+            Error::lasting(format!("{what} is damaged at line {}{}", cause.line(), field_named_in(&cause.to_string())))
+        };
+        check_format::<Self>(serde_json::from_slice(bytes).map_err(damaged)?, &what)?;
+        serde_json::from_slice(bytes).map_err(damaged)
+    }
+
+    fn to_yaml_text(&self) -> Result<String> {
+        Ok(format!("format: {}\n{}", Self::FORMAT, to_yaml(self)?))
+    }
+
+    /// For files that people may have edited. The error quotes no value.
+    fn from_yaml(text: &str, what: impl Display) -> Result<Self> {
+        let invalid = |cause: serde_saphyr::Error| {
+            let line = cause.location().map(|place| format!(" at line {}", place.line())).unwrap_or_default();
+            let field = field_named_in(&cause.without_snippet().to_string());
+            Error::invalid(format!("{what} cannot be read{line}{field}"))
+        };
+        check_format::<Self>(serde_saphyr::from_str(text).map_err(invalid)?, &what)?;
+        serde_saphyr::from_str(text).map_err(invalid)
+    }
+}
+
+pub fn to_yaml(value: &impl Serialize) -> Result<String> {
+    serde_saphyr::to_string(value).map_err(unwritable)
+}
+
+fn check_format<T: Document>(header: Header, what: &impl Display) -> Result<()> {
+    if header.format <= T::FORMAT {
+        return Ok(());
+    }
+    let (found, version) = (header.format, env!("CARGO_PKG_VERSION"));
+    Err(Error::invalid(format!("{what} has format {found}, and keelson {version} reads up to format {}", T::FORMAT))
+        .fix("use the keelson that wrote it, or a later one"))
+}
+
+/// The one part of a parser's message that cannot hold a secret.
+fn field_named_in(message: &str) -> String {
+    let named = ["missing field `", "unknown field `"].into_iter().find_map(|start| {
+        let (name, _) = message.split_once(start)?.1.split_once('`')?;
+        (name.len() < 24 && name.chars().all(|c| c.is_ascii_alphabetic())).then(|| format!(": {start}{name}`"))
+    });
+    named.unwrap_or_default()
+}
+
+fn unwritable(cause: impl Display) -> Error {
+    Error::lasting(format!("cannot encode a document: {cause}"))
+}

@@ -1,0 +1,157 @@
+//! Certificate authorities. Every key is ECDSA P-256.
+
+use std::time::Duration;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData, SerialNumber, SubjectPublicKeyInfo,
+};
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+
+use super::{Profile, Usage};
+use crate::base::{Error, Result, Secret, random_bytes};
+
+const DAY: u64 = 24 * 60 * 60;
+const CA_LIFETIME: Duration = Duration::from_secs(20 * 365 * DAY);
+const LIFETIME: Duration = Duration::from_secs(365 * DAY);
+/// A new VM's clock is often a little behind until NTP has spoken.
+pub(super) const BACKDATING: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CaName {
+    Cluster,
+    Etcd,
+    FrontProxy,
+}
+
+/// Of each list the first signs and all are trusted, so that a CA can be replaced in stages.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cas<T> {
+    pub cluster: Vec<T>,
+    pub etcd: Vec<T>,
+    pub front_proxy: Vec<T>,
+}
+
+impl<T> Cas<T> {
+    pub fn get(&self, name: CaName) -> &[T] {
+        match name {
+            CaName::Cluster => &self.cluster,
+            CaName::Etcd => &self.etcd,
+            CaName::FrontProxy => &self.front_proxy,
+        }
+    }
+}
+
+impl Cas<Authority> {
+    pub fn generate() -> Result<Self> {
+        Ok(Self {
+            cluster: vec![Authority::generate("kubernetes")?],
+            etcd: vec![Authority::generate("etcd-ca")?],
+            front_proxy: vec![Authority::generate("front-proxy-ca")?],
+        })
+    }
+
+    pub fn certificates(&self) -> Cas<String> {
+        let of = |name| self.get(name).iter().map(|ca| ca.certificate.clone()).collect();
+        Cas { cluster: of(CaName::Cluster), etcd: of(CaName::Etcd), front_proxy: of(CaName::FrontProxy) }
+    }
+
+    pub fn signer(&self, name: CaName) -> Result<&Authority> {
+        self.get(name).first().ok_or_else(|| {
+            Error::invalid(format!("the cluster's secrets hold no {name:?} CA")).fix("restore cluster.secrets")
+        })
+    }
+
+    /// A new key, and a year's certificate for it.
+    pub fn issue(&self, profile: &Profile) -> Result<Issued> {
+        self.issue_for(profile, LIFETIME)
+    }
+
+    pub fn issue_for(&self, profile: &Profile, lifetime: Duration) -> Result<Issued> {
+        let key = KeyPair::generate().map_err(failure)?;
+        let certificate = self.signer(profile.ca)?.sign(profile, &key, lifetime)?;
+        Ok(Issued { certificate, key: Secret::new(key.serialize_pem()) })
+    }
+
+    /// A year's certificate for a key that somebody else holds. It says what `profile` says, and no more.
+    pub fn certify(&self, profile: &Profile, public_key: &str) -> Result<String> {
+        let key = SubjectPublicKeyInfo::from_pem(public_key)
+            .map_err(|cause| Error::invalid(format!("the public key cannot be read: {cause}")))?;
+        self.signer(profile.ca)?.sign(profile, &key, LIFETIME)
+    }
+}
+
+/// A certificate and its key, both PEM.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Issued {
+    pub certificate: String,
+    pub key: Secret,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Authority {
+    pub certificate: String,
+    pub key: Secret,
+}
+
+impl Authority {
+    fn generate(name: &str) -> Result<Self> {
+        let key = KeyPair::generate().map_err(failure)?;
+        let mut params = params(CertificateParams::default(), name, None, CA_LIFETIME)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
+        let certificate = params.self_signed(&key).map_err(failure)?.pem();
+        Ok(Self { certificate, key: Secret::new(key.serialize_pem()) })
+    }
+
+    fn sign(&self, profile: &Profile, key: &impl PublicKeyData, lifetime: Duration) -> Result<String> {
+        let named = CertificateParams::new(Vec::from_iter(profile.names.iter().cloned())).map_err(failure)?;
+        let mut params = params(named, &profile.common_name, profile.group.as_deref(), lifetime)?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        if profile.usage != Usage::Client {
+            params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+        }
+        if profile.usage != Usage::Server {
+            params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+        }
+        let own_key = KeyPair::from_pem(self.key.expose()).map_err(failure)?;
+        let issuer = Issuer::from_ca_cert_pem(&self.certificate, own_key).map_err(failure)?;
+        Ok(params.signed_by(key, &issuer).map_err(failure)?.pem())
+    }
+}
+
+pub fn new_key() -> Result<Secret> {
+    Ok(Secret::new(KeyPair::generate().map_err(failure)?.serialize_pem()))
+}
+
+pub fn public_key_of(key: &Secret) -> Result<String> {
+    Ok(KeyPair::from_pem(key.expose()).map_err(failure)?.public_key_pem())
+}
+
+fn params(
+    mut params: CertificateParams,
+    name: &str,
+    group: Option<&str>,
+    lifetime: Duration,
+) -> Result<CertificateParams> {
+    params.distinguished_name = DistinguishedName::new();
+    if let Some(group) = group {
+        params.distinguished_name.push(DnType::OrganizationName, group);
+    }
+    params.distinguished_name.push(DnType::CommonName, name);
+    let now = OffsetDateTime::now_utc();
+    params.not_before = now - BACKDATING;
+    params.not_after = now + lifetime.min(CA_LIFETIME);
+    params.serial_number = Some(SerialNumber::from_slice(&random_bytes::<16>()?));
+    Ok(params)
+}
+
+fn failure(cause: rcgen::Error) -> Error {
+    Error::lasting(format!("cannot make or read a key or certificate: {cause}"))
+        .fix("if cluster.secrets was edited, restore it and publish again")
+}

@@ -1,0 +1,8 @@
+//! X.509: the cluster's authorities, what each certificate must say, and TLS built on them.
+
+mod authority;
+mod profile;
+pub mod tls;
+
+pub use authority::{Authority, CaName, Cas, Issued, new_key, public_key_of};
+pub use profile::{Profile, Usage};

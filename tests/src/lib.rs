@@ -1,1 +1,25 @@
-//! The test harness.
+//! The harness for tests on real systemd, cloud-init, Kubernetes and OpenStack.
+//!
+//! A [`Lab`] is a private network with [`Host`]s on it, a [`Cloud`] is a project in the OpenStack
+//! services on such a network, and an [`Operator`] runs keelson's commands. Every call blocks, and
+//! panics if it fails. All is removed on drop, or when the process dies; a test that fails first
+//! prints what its hosts and services logged. docs/testing.md has the rest.
+
+mod cloud;
+mod host;
+mod lab;
+mod operator;
+mod process;
+mod wait;
+
+pub use cloud::{Account, Cloud, CloudOptions, Credentials, PASSWORD, Reply, Server, Service};
+pub use host::Host;
+pub use lab::{GATEWAY, Lab};
+pub use operator::{Operator, keelson_binary};
+pub use process::{Outcome, run};
+pub use wait::{eventually, seconds};
+
+/// A path in the repository.
+pub fn repository(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}

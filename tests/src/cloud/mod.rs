@@ -1,0 +1,221 @@
+//! A project of a test's own in real Keystone, Swift, Cinder and Nova, which listen on a lab's bridge.
+
+mod compute;
+mod credentials;
+mod services;
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use serde_json::{Value, json};
+
+pub use compute::Server;
+pub use credentials::{Account, Credentials, PASSWORD};
+use services::Services;
+pub use services::{CloudOptions, Reply, Service};
+
+use crate::{GATEWAY, Lab};
+
+pub struct Cloud {
+    services: Arc<Services>,
+    is_shared: bool,
+    user: Session,
+    admin: Session,
+    pub account: Account,
+}
+
+impl Cloud {
+    /// A new project in services that the tests of this binary share. Keystone is always among them.
+    pub fn shared(services: &[Service]) -> Self {
+        static SHARED: LazyLock<Arc<Services>> = LazyLock::new(|| Arc::new(Services::new(CloudOptions::default())));
+        Self::new(SHARED.clone(), services, true)
+    }
+
+    /// A new project in services of its own, for a test that stops them or sets their options.
+    pub fn private(services: &[Service], options: CloudOptions) -> Self {
+        Self::new(Arc::new(Services::new(options)), services, false)
+    }
+
+    fn new(services: Arc<Services>, wanted: &[Service], is_shared: bool) -> Self {
+        services.up(&[&[Service::Keystone], wanted].concat());
+        let admin = Session::new("admin", "Default", "lab-admin", "admin", "Default");
+        let account = create_account(&services, &admin);
+        let user =
+            Session::new(&account.user, &account.user_domain, PASSWORD, &account.project, &account.project_domain);
+        Self { services, is_shared, user, admin, account }
+    }
+
+    pub fn lab(&self) -> &Lab {
+        &self.services.lab
+    }
+
+    /// Kills a service. Its data stays for [`Self::start`].
+    pub fn stop(&self, service: Service) {
+        assert!(!self.is_shared, "an outage needs Cloud::private");
+        self.services.down(service);
+    }
+
+    pub fn start(&self, service: Service) {
+        self.services.up(&[service]);
+    }
+
+    /// What a service has logged so far, which includes each request.
+    pub fn log(&self, service: Service) -> String {
+        self.services.log(&format!("{service:?}").to_lowercase())
+    }
+
+    /// The service's address, as this project's catalog has it.
+    pub fn endpoint(&self, service: Service) -> String {
+        let project = &self.account.project_id;
+        match service {
+            Service::Keystone => keystone(""),
+            Service::Swift => format!("http://{GATEWAY}:8080/v1/AUTH_{project}"),
+            Service::Cinder => format!("http://{GATEWAY}:8776/v3/{project}"),
+            Service::Nova => format!("http://{GATEWAY}:8774/v2.1"),
+            Service::Minio => format!("http://{GATEWAY}:9000"),
+        }
+    }
+
+    /// Calls a service as the project's user. `path` follows the service's endpoint.
+    pub fn call(&self, service: Service, method: &str, path: &str, body: Option<Value>) -> Reply {
+        self.user.call(&self.services, method, &(self.endpoint(service) + path), body)
+    }
+
+    /// Calls Keystone or Nova as the cloud's administrator.
+    pub fn call_as_admin(&self, service: Service, method: &str, path: &str, body: Option<Value>) -> Reply {
+        self.admin.call(&self.services, method, &(self.endpoint(service) + path), body)
+    }
+
+    pub fn create_container(&self, name: &str) {
+        self.call(Service::Swift, "PUT", &format!("/{name}"), None).ok();
+    }
+
+    /// Everything by name, with [`PASSWORD`].
+    pub fn password(&self) -> Credentials {
+        let account = &self.account;
+        let fields = [
+            ("username", account.user.as_str()),
+            ("password", PASSWORD),
+            ("user_domain_name", &account.user_domain),
+            ("project_name", &account.project),
+            ("project_domain_name", &account.project_domain),
+        ];
+        Credentials::new(account, "password", &fields)
+    }
+
+    /// Makes an application credential called `name`, and gives it by its id.
+    pub fn application_credential(&self, name: &str) -> Credentials {
+        let path = format!("/users/{}/application_credentials", self.account.user_id);
+        let reply =
+            self.call(Service::Keystone, "POST", &path, Some(json!({"application_credential": {"name": name}})));
+        let [id, secret] = ["id", "secret"].map(|field| text(&reply.ok()["application_credential"][field]));
+        let fields = [("application_credential_id", id.as_str()), ("application_credential_secret", &secret)];
+        Credentials::new(&self.account, "v3applicationcredential", &fields)
+    }
+
+    /// A new token, scoped to the project.
+    pub fn token(&self) -> Credentials {
+        let token = self.user.login(&self.services);
+        Credentials::new(&self.account, "v3token", &[("token", &token), ("project_id", &self.account.project_id)])
+    }
+
+    /// `S3_ENDPOINT` and `AWS_*` for MinIO, or for Swift's S3 API, where containers are buckets.
+    pub fn s3_env(&self, service: Service) -> Vec<(String, String)> {
+        let (endpoint, [access, secret]) = if service == Service::Minio {
+            (self.endpoint(service), ["keelson", "lab-minio"].map(String::from))
+        } else {
+            let path = format!("/users/{}/credentials/OS-EC2", self.account.user_id);
+            let reply =
+                self.call(Service::Keystone, "POST", &path, Some(json!({"tenant_id": self.account.project_id})));
+            (format!("http://{GATEWAY}:8080"), ["access", "secret"].map(|field| text(&reply.ok()["credential"][field])))
+        };
+        let names = ["S3_ENDPOINT", "AWS_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].map(String::from);
+        names.into_iter().zip([endpoint, "us-east-1".into(), access, secret]).collect()
+    }
+}
+
+impl Drop for Cloud {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for name in ["keystone", "swift", "cinder", "nova", "hotplug"] {
+                let log = self.services.log(name);
+                let lines: Vec<_> = log.lines().collect();
+                for line in &lines[lines.len().saturating_sub(6)..] {
+                    eprintln!("{name}: {line:.300}");
+                }
+            }
+        }
+    }
+}
+
+/// A user's token, renewed when it is refused.
+struct Session {
+    auth: Value,
+    token: Mutex<Option<String>>,
+}
+
+impl Session {
+    fn new(user: &str, user_domain: &str, password: &str, project: &str, project_domain: &str) -> Self {
+        let user = json!({"name": user, "password": password, "domain": {"name": user_domain}});
+        let scope = json!({"project": {"name": project, "domain": {"name": project_domain}}});
+        let auth = json!({"auth": {"identity": {"methods": ["password"], "password": {"user": user}}, "scope": scope}});
+        Self { auth, token: Mutex::default() }
+    }
+
+    fn login(&self, services: &Services) -> String {
+        let reply = services.http("POST", &keystone("/auth/tokens"), &[], Some(&self.auth));
+        reply.ok();
+        reply.subject_token
+    }
+
+    fn call(&self, services: &Services, method: &str, url: &str, body: Option<Value>) -> Reply {
+        let attempt = || {
+            let token = self.token.lock().unwrap().get_or_insert_with(|| self.login(services)).clone();
+            services.http(method, url, &[format!("X-Auth-Token: {token}")], body.as_ref())
+        };
+        let reply = attempt();
+        if reply.status != 401 {
+            return reply;
+        }
+        self.token.lock().unwrap().take();
+        attempt()
+    }
+}
+
+fn create_account(services: &Services, admin: &Session) -> Account {
+    static COUNT: AtomicU32 = AtomicU32::new(1);
+    let number = COUNT.fetch_add(1, Relaxed);
+    let [user, user_domain, project, project_domain] =
+        ["user", "people", "project", "teams"].map(|name| format!("{name}-{number}"));
+    let create = |kind: &str, fields: Value| {
+        let reply = admin.call(services, "POST", &keystone(&format!("/{kind}s")), Some(json!({kind: fields})));
+        text(&reply.ok()[kind]["id"])
+    };
+    let user_domain_id = create("domain", json!({"name": user_domain}));
+    let project_domain_id = create("domain", json!({"name": project_domain}));
+    let user_id = create("user", json!({"name": user, "domain_id": user_domain_id, "password": PASSWORD}));
+    let project_id = create("project", json!({"name": project, "domain_id": project_domain_id}));
+    let role = text(&admin.call(services, "GET", &keystone("/roles?name=member"), None).ok()["roles"][0]["id"]);
+    admin.call(services, "PUT", &keystone(&format!("/projects/{project_id}/users/{user_id}/roles/{role}")), None).ok();
+    Account {
+        auth_url: keystone(""),
+        region: "RegionOne".into(),
+        user,
+        user_id,
+        user_domain,
+        user_domain_id,
+        project,
+        project_id,
+        project_domain,
+        project_domain_id,
+    }
+}
+
+fn keystone(path: &str) -> String {
+    format!("http://{GATEWAY}:5000/v3{path}")
+}
+
+#[track_caller]
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_else(|| panic!("not a string: {value}")).into()
+}

@@ -1,0 +1,108 @@
+//! The OpenStack processes of one lab, and HTTP calls to them.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::{Lab, run, seconds};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Keystone,
+    Swift,
+    Cinder,
+    Nova,
+    Minio,
+}
+
+impl Service {
+    pub const OPENSTACK: &[Self] = &[Self::Keystone, Self::Swift, Self::Cinder, Self::Nova];
+
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct CloudOptions {
+    pub token_lifetime: Duration,
+    /// The most items in a listing of Nova or Cinder.
+    pub page_size: u32,
+}
+
+impl Default for CloudOptions {
+    fn default() -> Self {
+        Self { token_lifetime: seconds(3600), page_size: 1000 }
+    }
+}
+
+#[derive(Debug)]
+#[must_use = "nothing has checked the status"]
+pub struct Reply {
+    request: String,
+    /// 0 if nothing answered.
+    pub status: u16,
+    pub body: String,
+    pub(super) subject_token: String,
+}
+
+impl Reply {
+    /// The JSON body, or null if it has none. Panics unless the status is 2xx.
+    #[track_caller]
+    pub fn ok(&self) -> Value {
+        assert!((200..300).contains(&self.status), "{} gave {}: {}", self.request, self.status, self.body);
+        serde_json::from_str(&self.body).unwrap_or_default()
+    }
+}
+
+pub(super) struct Services {
+    pub lab: Lab,
+    options: CloudOptions,
+    running: Mutex<Vec<Service>>,
+}
+
+impl Services {
+    pub fn new(options: CloudOptions) -> Self {
+        Self { lab: Lab::start(), options, running: Mutex::default() }
+    }
+
+    pub fn up(&self, services: &[Service]) {
+        let mut running = self.running.lock().unwrap();
+        let missing: Vec<_> = services.iter().copied().filter(|service| !running.contains(service)).collect();
+        if missing.is_empty() {
+            return;
+        }
+        let mut up = self.lab.script("openstack/up");
+        up.env("OS_LAB_TOKEN_TTL", self.options.token_lifetime.as_secs().to_string());
+        up.env("OS_LAB_PAGE_SIZE", self.options.page_size.to_string());
+        run(up.args(missing.iter().map(|service| service.name())), b"").ok();
+        running.extend(missing);
+    }
+
+    pub fn down(&self, service: Service) {
+        run(self.lab.script("openstack/down").arg(service.name()), b"").ok();
+        self.running.lock().unwrap().retain(|running| *running != service);
+    }
+
+    /// Through curl, so that the harness shares no code with the client under test.
+    pub fn http(&self, method: &str, url: &str, headers: &[String], body: Option<&Value>) -> Reply {
+        let mut curl = self.lab.command("curl");
+        curl.args(["-sg", "-m", "180", "-X", method, url, "-w", "%{stderr}%{http_code} %header{x-subject-token}"]);
+        for header in headers {
+            curl.args(["-H", header]);
+        }
+        if body.is_some() {
+            curl.args(["-H", "Content-Type: application/json", "--data-binary", "@-"]);
+        }
+        let outcome = run(&mut curl, body.map(Value::to_string).unwrap_or_default().as_bytes());
+        let (status, token) = outcome.stderr.split_once(' ').unwrap_or_else(|| panic!("{outcome}"));
+        let request = format!("{method} {url}");
+        Reply { request, status: status.parse().unwrap(), subject_token: token.into(), body: outcome.stdout }
+    }
+
+    pub fn log(&self, name: &str) -> String {
+        let bytes = std::fs::read(self.lab.dir().join(format!("openstack/log/{name}.log"))).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}

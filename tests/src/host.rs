@@ -1,0 +1,145 @@
+//! A test host: Debian 12 with real systemd and cloud-init, in namespaces.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::{Lab, Outcome, keelson_binary, repository, run};
+
+/// Where commands in a host look for programs, before the usual folders.
+const PROGRAMS: &str = "/opt/keelson/bin:/var/lib/keelson-programs/bin";
+
+pub struct Host {
+    lab: Lab,
+    id: String,
+    pub name: String,
+    pub address: Ipv4Addr,
+}
+
+impl Host {
+    /// `metadata` is the config drive's meta_data.json.
+    pub(crate) fn create(lab: &Lab, name: &str, address: Ipv4Addr, metadata: &Value) -> Self {
+        let id = format!("host-{}", address.octets()[3]);
+        let host = Self { lab: lab.clone(), id, name: name.into(), address };
+        host.configure("--meta", "/dev/stdin", &metadata.to_string());
+        host
+    }
+
+    /// Its name for `tests/lab/lab`.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Sets what cloud-init runs at the first boot.
+    pub fn user_data(&self, text: &str) -> &Self {
+        self.configure("--user-data", "/dev/stdin", text)
+    }
+
+    /// Shows a file or folder of this machine in the host, read-only, from the next boot on.
+    pub fn bind(&self, source: &Path, target: &str) -> &Self {
+        self.configure("--bind", &format!("{}:{target}:ro", source.display()), "")
+    }
+
+    /// Shows the keelson binary as /usr/local/bin/keelson, for a host with no user-data to fetch it.
+    pub fn bind_keelson(&self) -> &Self {
+        self.bind(&keelson_binary(), "/usr/local/bin/keelson")
+    }
+
+    /// Sets a shell script that runs early in every boot, before cloud-init and all ordinary services.
+    pub fn prepare(&self, script: &str) -> &Self {
+        self.put("/etc/lab-prepare", script, 0o644);
+        let unit = "/etc/systemd/system/lab-prepare.service";
+        self.put(unit, &fs::read_to_string(repository("tests/lab/lib/lab-prepare.service")).unwrap(), 0o644);
+        let link = self.disk().join("etc/systemd/system/sysinit.target.requires/lab-prepare.service");
+        if !link.is_symlink() {
+            fs::create_dir_all(link.parent().unwrap()).unwrap();
+            symlink(unit, link).unwrap();
+        }
+        self
+    }
+
+    /// Puts a file on the disk of a host that is off.
+    pub fn put(&self, path: &str, content: &str, mode: u32) -> &Self {
+        let path = self.disk().join(path.trim_start_matches('/'));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
+        self
+    }
+
+    /// All that the host's root disk holds beyond the image, as a folder of this machine.
+    pub fn disk(&self) -> PathBuf {
+        self.lab.dir().join("hosts").join(&self.id).join("disk")
+    }
+
+    /// Powers on, and returns before user-data has run.
+    pub fn boot(&self) -> &Self {
+        self.lab.control(&["boot", &self.id]).ok();
+        self
+    }
+
+    pub fn wait_for_cloud_init(&self) -> &Self {
+        self.sh("cloud-init status --wait").ok();
+        self
+    }
+
+    /// Kills every process at once. Disks and options stay for the next [`Self::boot`].
+    pub fn cut_power(&self) -> &Self {
+        self.lab.control(&["cut", &self.id]).ok();
+        self
+    }
+
+    /// Plugs in a disk of [`Lab::create_disk`]. Returns its link in /dev/disk/by-id.
+    pub fn attach_disk(&self, id: &str) -> String {
+        self.lab.control(&["volume", "attach", id, &self.id]).ok();
+        format!("/dev/disk/by-id/virtio-{id:.20}")
+    }
+
+    /// Runs a bash script as root, stopping at the first error. keelson's programs are on its PATH.
+    pub fn sh(&self, script: &str) -> Outcome {
+        self.sh_with_input(script, "")
+    }
+
+    pub fn sh_with_input(&self, script: &str, input: &str) -> Outcome {
+        let script = format!("PATH={PROGRAMS}:$PATH; {script}");
+        let arguments = ["exec", &self.id, "bash", "-eo", "pipefail", "-c", &script];
+        run(self.lab.script("lab/lab").args(arguments), input.as_bytes())
+    }
+
+    /// Reads a file of a running host.
+    pub fn read(&self, path: &str) -> String {
+        self.sh(&format!("cat '{path}'")).ok()
+    }
+
+    /// Writes a file of a running host.
+    pub fn write(&self, path: &str, content: &str) {
+        self.sh_with_input(&format!("mkdir -p \"$(dirname '{path}')\"; cat >'{path}'"), content).ok();
+    }
+
+    /// Runs kubectl as the administrator, on a master.
+    pub fn kubectl(&self, arguments: &str) -> Outcome {
+        self.sh(&format!("kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 30s {arguments}"))
+    }
+
+    fn configure(&self, option: &str, value: &str, input: &str) -> &Self {
+        let arguments = ["create", &self.id, &self.address.to_string(), option, value];
+        run(self.lab.script("lab/lab").args(arguments), input.as_bytes()).ok();
+        self
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let report = self.sh(include_str!("../lab/lib/diagnose.sh"));
+            eprintln!("======== host {} ({})\n{}{}", self.name, self.address, report.stdout, report.stderr);
+        }
+        if !self.lab.is_kept() {
+            // The lab's own end reports what could not be removed.
+            let _ = self.lab.control(&["destroy", &self.id]);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Someone at a terminal, running keelson's commands in a folder of their own.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Lab, Outcome, repository, run};
+
+/// The binary under test: the one named by `KEELSON_BINARY`, else dist/keelson.
+pub fn keelson_binary() -> PathBuf {
+    // A relative path is the repository's, since cargo runs tests in their crate's folder.
+    let path = repository("").join(std::env::var_os("KEELSON_BINARY").unwrap_or_else(|| "dist/keelson".into()));
+    assert!(path.is_file(), "{} is missing: run packaging/build, or set KEELSON_BINARY", path.display());
+    path
+}
+
+/// Its commands see no environment but what [`Self::set_env`] gave: not even HOME.
+pub struct Operator {
+    folder: TempDir,
+    lab: Lab,
+    env: BTreeMap<String, String>,
+}
+
+impl Operator {
+    /// One who sits on the lab's bridge.
+    pub fn new(lab: &Lab) -> Self {
+        Self { folder: TempDir::new_in(lab.dir()).unwrap(), lab: lab.clone(), env: BTreeMap::new() }
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn set_env<K: Into<String>, V: Into<String>>(&mut self, variables: impl IntoIterator<Item = (K, V)>) {
+        self.env.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.dir().join(name)).unwrap()
+    }
+
+    pub fn write(&self, name: &str, content: &str) {
+        fs::write(self.dir().join(name), content).unwrap();
+    }
+
+    pub fn keelson(&self, arguments: &[&str]) -> Outcome {
+        run(self.command(&keelson_binary()).args(arguments), b"")
+    }
+
+    /// Any other program, in the same folder, network and environment.
+    pub fn command(&self, program: &Path) -> Command {
+        let mut command = self.lab.command(program);
+        command.current_dir(self.dir()).envs(&self.env);
+        command
+    }
+}

@@ -27,6 +27,20 @@ pub enum AssetName {
 }
 
 impl AssetName {
+    pub const ALL: [Self; 11] = [
+        Self::Kubelet,
+        Self::Kubectl,
+        Self::KubeProxy,
+        Self::KubeApiserver,
+        Self::KubeControllerManager,
+        Self::KubeScheduler,
+        Self::Etcd,
+        Self::Containerd,
+        Self::Runc,
+        Self::CniPlugins,
+        Self::Keelson,
+    ];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Kubelet => "kubelet",

@@ -69,6 +69,16 @@ pub enum ComponentName {
 }
 
 impl ComponentName {
+    pub const ALL: [Self; 7] = [
+        Self::Containerd,
+        Self::Etcd,
+        Self::KubeApiserver,
+        Self::KubeControllerManager,
+        Self::KubeScheduler,
+        Self::Kubelet,
+        Self::KubeProxy,
+    ];
+
     /// The name of its program and of its unit.
     pub fn as_str(self) -> &'static str {
         match self {

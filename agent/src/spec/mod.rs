@@ -1,15 +1,25 @@
 //! cluster.yaml: what an operator says a cluster should be.
+//!
+//! Text becomes a tree with lines (`yaml`), which `read` walks through `field`s that collect
+//! every problem. The result is a [`Cluster`], which nobody needs to check again.
 
 mod artifacts;
 mod cluster;
+mod field;
 mod group;
+mod load;
 mod names;
 mod outside;
+mod problem;
 mod ranges;
+mod read;
+mod yaml;
 
 pub use artifacts::{Arch, AssetName, Assets, Download, PerArch};
 pub use cluster::{API_VERSION, Api, Cloud, Cluster, Cni, Etcd, Gossip, Kubernetes, Network, OpenStack, Ports};
 pub use group::{Component, ComponentName, Components, File, Group, Host, Mode, Role, Swap, Taint, Volume};
-pub use names::{is_dns_name, is_label};
+pub use load::{load, load_with_problems, parse};
+pub use names::{cluster_name, is_dns_name, is_label, kubernetes_version};
 pub use outside::{Proxy, Registry, Trust};
+pub use problem::{Flaw, Problem};
 pub use ranges::join_ranges;

@@ -1,0 +1,129 @@
+//! Turns the YAML tree into the resolved spec, one section to a file.
+
+mod artifacts;
+mod components;
+mod files;
+mod groups;
+mod network;
+mod outside;
+mod paths;
+mod trust;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::field::Field;
+use super::problem::{Flaw, quoted};
+use super::{API_VERSION, Cloud, Cluster, ComponentName, Etcd, Host, Kubernetes, OpenStack, Swap, names};
+
+pub fn cluster(root: &Field, folder: &Path) -> Cluster {
+    #[rustfmt::skip]
+    let [
+        api_version, name, cloud, kubernetes, network, api, openstack, etcd, gossip, ports,
+        groups, assets, images, components, files, host, proxy, trust, registries,
+    ] = root.fields([
+        "apiVersion", "name", "cloud", "kubernetes", "network", "api", "openstack", "etcd", "gossip", "ports",
+        "groups", "assets", "images", "components", "files", "host", "proxy", "trust", "registries",
+    ]);
+    api_version.required(&format!("add `apiVersion: {API_VERSION}`")).parse(known_api_version);
+    let cloud = read_cloud(&cloud);
+    let host = read_host(&host);
+    let etcd = read_etcd(&etcd, cloud);
+    let groups = groups::read(&groups, &groups::Setting { cloud, host: &host, etcd: &etcd });
+    let components = components::read(&components);
+    let sizes_node_ranges = (groups.values().map(|group| &group.components).chain([&components]))
+        .filter_map(|components| components.get(&ComponentName::KubeControllerManager))
+        .any(|manager| manager.flags.keys().any(|flag| flag.starts_with("node-cidr-mask-size")));
+    let network = network::read(&network, sizes_node_ranges);
+    Cluster {
+        api_version: API_VERSION.to_owned(),
+        name: name.required("add one, such as `name: prod.k8s.local`").parse(names::cluster_name).unwrap_or_default(),
+        cloud: cloud.unwrap_or(Cloud::OpenStack),
+        kubernetes: read_kubernetes(&kubernetes),
+        api: network::api(&api, &network),
+        openstack: read_openstack(&openstack),
+        gossip: network::gossip(&gossip, &network),
+        ports: network::ports(&ports),
+        assets: artifacts::assets(&assets),
+        images: artifacts::images(&images),
+        files: files::read(&files, &groups, &host),
+        proxy: outside::proxy(&proxy),
+        trust: trust::read(&trust, folder),
+        registries: outside::registries(&registries),
+        network,
+        etcd,
+        groups,
+        components,
+        host,
+    }
+}
+
+fn known_api_version(text: &str) -> Result<(), Flaw> {
+    if text.eq_ignore_ascii_case(API_VERSION) {
+        return Ok(());
+    }
+    let message = format!("the format is {}, but this keelson reads `{API_VERSION}`", quoted(text));
+    Err(Flaw::new(message, format!("write `{API_VERSION}`, or use the keelson that this file was written for")))
+}
+
+/// `None` if it cannot be told, so that no check which depends on it guesses.
+fn read_cloud(field: &Field) -> Option<Cloud> {
+    if field.value().is_none() && !field.is_excused() {
+        return Some(Cloud::OpenStack);
+    }
+    field.required("write `openstack` or `none`").choice(&[("openstack", Cloud::OpenStack), ("none", Cloud::None)])
+}
+
+fn read_kubernetes(field: &Field) -> Kubernetes {
+    let example = "add the version of the pinned assets, such as `kubernetes: {version: 1.34.3}`";
+    let [version] = field.required(example).fields(["version"]);
+    Kubernetes { version: version.required(example).parse(names::kubernetes_version).unwrap_or_default() }
+}
+
+fn read_openstack(field: &Field) -> OpenStack {
+    let [metadata, network, ignore_volume_zones] = field.fields(["metadata", "network", "ignoreVolumeZones"]);
+    let network_name = |text: &str| match text.is_empty() || text.len() > 255 || text.contains(char::is_control) {
+        true => Err(Flaw::new("is not a network's name", "write it as `openstack network list` shows it")),
+        false => Ok(text.to_owned()),
+    };
+    OpenStack {
+        metadata: metadata.parse(|text| outside::url(text, outside::WEB, "remove them: this service takes none")),
+        network: network.parse(network_name),
+        ignore_volume_zones: ignore_volume_zones.boolean().unwrap_or(false),
+    }
+}
+
+fn read_etcd(field: &Field, cloud: Option<Cloud>) -> Etcd {
+    // `etcd-M` must be one DNS label.
+    const LONGEST_MEMBER: usize = 58;
+    let [members, device] = field.fields(["members", "device"]);
+    if members.is_set() && members.items().is_empty() {
+        members.refuse("lists no member", "write `[a]` for one master, or `[a, b, c]` for three");
+    }
+    if device.is_set() && cloud == Some(Cloud::OpenStack) {
+        device.refuse("is only for `cloud: none`", "remove it: on OpenStack a member's volume is found by its tags");
+    }
+    let mut seen = BTreeSet::new();
+    let member = |text: &str| match names::label(text)? {
+        name if name.len() > LONGEST_MEMBER => {
+            Err(Flaw::new(format!("the name is longer than {LONGEST_MEMBER} characters"), "shorten it"))
+        }
+        name if !seen.insert(name.clone()) => {
+            Err(Flaw::new(format!("`{name}` is listed twice"), "give each member a name of its own"))
+        }
+        name => Ok(name),
+    };
+    Etcd {
+        members: if members.is_set() { members.list(member) } else { vec!["a".to_owned()] },
+        device: device.parse(paths::device),
+    }
+}
+
+fn read_host(field: &Field) -> Host {
+    let [install_dir, swap] = field.fields(["installDir", "swap"]);
+    let default = Host::default();
+    Host {
+        install_dir: install_dir.parse(paths::install_dir).unwrap_or(default.install_dir),
+        swap: swap.choice(&[("off", Swap::Off), ("allow", Swap::Allow)]).unwrap_or(default.swap),
+    }
+}

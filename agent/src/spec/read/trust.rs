@@ -1,0 +1,72 @@
+//! `trust`: private CAs, inline or from files, as one PEM certificate each.
+
+use std::path::Path;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use crate::base::text;
+use crate::spec::Trust;
+use crate::spec::field::Field;
+use crate::spec::problem::{Flaw, quoted};
+use crate::spec::yaml::MOST_BYTES;
+
+const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+const END: &str = "-----END CERTIFICATE-----";
+
+/// Of entries, each of which may cost the reading of a file.
+const MOST_ENTRIES: usize = 64;
+
+pub fn read(field: &Field, folder: &Path) -> Trust {
+    let [entries] = field.fields(["certificates"]);
+    let mut certificates = Vec::new();
+    if entries.items().len() > MOST_ENTRIES {
+        entries.refuse(format!("has more than the limit of {MOST_ENTRIES} entries"), "join them into one PEM file");
+        return Trust { certificates };
+    }
+    for certificate in entries.list(|entry| resolve(entry, folder)).into_iter().flatten() {
+        if !certificates.contains(&certificate) {
+            certificates.push(certificate);
+        }
+    }
+    Trust { certificates }
+}
+
+fn resolve(entry: &str, folder: &Path) -> Result<Vec<String>, Flaw> {
+    // Whatever cannot be a file's name is taken as pasted text, and so is never quoted.
+    if entry.contains("-----") || entry.contains(char::is_control) || entry.len() > 255 {
+        return split(entry, "this text");
+    }
+    let path = folder.join(entry);
+    if !path.is_file() {
+        return Err(Flaw::new(format!("there is no file {}", quoted(entry)), "give a path from cluster.yaml's folder"));
+    }
+    let bundle = text::read(&path, MOST_BYTES).map_err(|error| {
+        Flaw::new(error.message, "give a readable PEM file; `openssl x509 -inform der` converts a binary one")
+    })?;
+    split(&bundle, &quoted(entry))
+}
+
+/// Passes over what `openssl` prints around certificates, and over line breaks that YAML folded.
+fn split(bundle: &str, source: &str) -> Result<Vec<String>, Flaw> {
+    if bundle.contains("PRIVATE KEY") {
+        let suggestion = "give only the CA's certificate: every node can read what is listed here";
+        return Err(Flaw::new(format!("{source} holds a private key"), suggestion));
+    }
+    let whole = format!("give each one whole, from `{BEGIN}` to `{END}`");
+    let certificates = bundle.split(BEGIN).skip(1).enumerate().map(|(index, block)| {
+        rewrite(block).ok_or_else(|| Flaw::new(format!("certificate {} of {source} is damaged", index + 1), &whole))
+    });
+    match certificates.collect::<Result<Vec<_>, _>>()? {
+        none if none.is_empty() => Err(Flaw::new(format!("{source} holds no PEM certificate"), whole)),
+        certificates => Ok(certificates),
+    }
+}
+
+fn rewrite(block: &str) -> Option<String> {
+    let encoded: String = block.split_once(END)?.0.split_whitespace().collect();
+    let der = BASE64_STANDARD.decode(&encoded).ok()?;
+    x509_parser::parse_x509_certificate(&der).ok().filter(|(rest, _)| rest.is_empty())?;
+    let lines: Vec<_> = encoded.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+    Some(format!("{BEGIN}\n{}\n{END}\n", lines.join("\n")))
+}

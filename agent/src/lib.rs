@@ -10,6 +10,10 @@ pub mod host;
 
 pub mod net;
 
+pub mod openstack;
+
+pub mod store;
+
 pub mod spec;
 
 pub mod pki;

@@ -7,12 +7,15 @@ use bytes::Bytes;
 use futures_util::stream::{BoxStream, StreamExt as _, TryStreamExt as _};
 use reqwest::header::{self, HeaderMap, HeaderValue};
 use reqwest::{Method, Response, StatusCode};
+use serde::de::DeserializeOwned;
 use tokio::io::AsyncSeekExt as _;
 use tokio_util::io::ReaderStream;
 use url::Url;
 
 use super::{Http, explain, redact};
 use crate::base::{Error, IoContext as _, Result};
+
+const LARGEST_ANSWER: usize = 64 << 20;
 
 pub struct Body {
     /// Where the stream really starts: 0 if the server ignored the range asked for.
@@ -67,6 +70,16 @@ impl Body {
         }
         Ok(bytes)
     }
+}
+
+/// The JSON of a successful response.
+pub async fn read_json<T: DeserializeOwned>(response: Response) -> Result<T> {
+    let what = format!("the answer of {}", redact(response.url()));
+    let bytes = Body::from_response(Http::successful(response).await?).read_all(LARGEST_ANSWER, &what).await?;
+    serde_json::from_slice(&bytes).map_err(|cause| {
+        Error::lasting(format!("{what} is not what that API sends: {cause}"))
+            .fix("check that the address is the service's own, and that no proxy answers in its place")
+    })
 }
 
 /// The start and the total of `Content-Range: bytes 5-9/10`.

@@ -12,7 +12,7 @@ use url::Url;
 
 use super::failure::explain_through;
 use super::policy::Routes;
-use super::{Policy, is_passing_status, redact, status_error, tls};
+use super::{BRIEFLY, Payload, Policy, is_passing_status, redact, retry, status_error, tls};
 use crate::base::{Error, Result};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
@@ -88,8 +88,25 @@ impl Http {
         status_error(response).await
     }
 
-    /// Makes a passing status an error for `retry`, after the pause that the server asks for.
-    pub async fn unless_busy(response: Response) -> Result<Response> {
+    /// Sends what `request` builds, again for a few seconds while that fails in a passing way.
+    /// A passing status is an error; any other is the caller's to judge.
+    pub async fn send_briefly(
+        &self,
+        request: impl Fn() -> RequestBuilder,
+        payload: Option<&Payload>,
+    ) -> Result<Response> {
+        retry(BRIEFLY, || async {
+            let response = match payload {
+                Some(payload) => self.upload(request(), payload).await?,
+                None => self.send(request()).await?,
+            };
+            Self::unless_busy(response).await
+        })
+        .await
+    }
+
+    /// Makes a passing status an error, after the pause that the server asks for.
+    async fn unless_busy(response: Response) -> Result<Response> {
         if !is_passing_status(response.status()) {
             return Ok(response);
         }

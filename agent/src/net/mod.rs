@@ -11,13 +11,24 @@ mod upload;
 
 use std::sync::Once;
 
-pub use body::{Body, from_offset};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use url::Url;
+
+pub use body::{Body, from_offset, read_json};
 pub use failure::{explain, is_passing_status, redact, status_error};
 pub use http::Http;
 pub use policy::Policy;
 pub use retry::{BRIEFLY, Backoff, Limit, retry};
 pub use tls::{crypto_provider, split_certificates};
 pub use upload::Payload;
+
+/// `base` with `path` added below it, every odd character escaped.
+pub fn below(base: &Url, path: &str) -> Url {
+    const ODD: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    let mut url = base.clone();
+    url.set_path(&format!("{}/{}", base.path().trim_end_matches('/'), utf8_percent_encode(path, ODD)));
+    url
+}
 
 /// Readies the process for name lookups and TLS. May be called any number of times.
 pub fn init() {

@@ -25,6 +25,10 @@ pub enum Payload {
 }
 
 impl Payload {
+    pub fn empty() -> Self {
+        Self::Bytes(Bytes::new())
+    }
+
     pub async fn file(path: &Path) -> Result<Self> {
         let metadata = tokio::fs::metadata(path).await.at("read", path)?;
         if !metadata.is_file() {

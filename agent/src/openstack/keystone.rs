@@ -1,0 +1,157 @@
+//! One sign-in at Keystone v3.
+
+use std::time::Duration;
+
+use reqwest::StatusCode;
+use reqwest::header::HeaderValue;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+use tokio::time::Instant;
+use url::Url;
+
+use super::Credentials;
+use super::catalog::Catalog;
+use super::credentials::{Method, Named, Scope};
+use crate::base::{Error, Result, Secret};
+use crate::net::{Http, read_json};
+
+const RENEWAL_MARGIN: Duration = Duration::from_secs(120);
+
+pub(super) struct Token {
+    pub header: HeaderValue,
+    pub project: String,
+    pub catalog: Catalog,
+    asked_at: Instant,
+    /// By Keystone's clock alone, so that a wrong one here changes nothing.
+    lifetime: Duration,
+}
+
+impl Token {
+    pub fn is_due(&self) -> bool {
+        self.asked_at.elapsed() >= self.lifetime - RENEWAL_MARGIN.min(self.lifetime / 3)
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.asked_at.elapsed() >= self.lifetime
+    }
+}
+
+pub(super) enum Outcome {
+    Accepted(Token),
+    /// With Keystone's reason.
+    Refused(String),
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    token: Grant,
+}
+
+#[derive(Deserialize)]
+struct Grant {
+    issued_at: String,
+    expires_at: String,
+    #[serde(default)]
+    project: Project,
+    #[serde(default)]
+    catalog: Catalog,
+}
+
+#[derive(Default, Deserialize)]
+struct Project {
+    id: String,
+    #[serde(default)]
+    name: String,
+}
+
+pub(super) async fn sign_in(http: &Http, credentials: &Credentials) -> Result<Outcome> {
+    let mut url = credentials.auth_url.clone();
+    url.set_path(&format!("{}/auth/tokens", url.path()));
+    let asked_at = Instant::now();
+    if let Method::Token { secret } = &credentials.method
+        && let Some((header, grant)) = usable_as_it_is(http, &url, secret, credentials.scope.as_ref()).await?
+    {
+        return accept(header, grant, asked_at, credentials);
+    }
+    let body = request_body(credentials);
+    let response = http.send_briefly(|| http.request(reqwest::Method::POST, url.clone()).json(&body), None).await?;
+    let status = response.status();
+    let wrong_address = |error: Error| error.fix(format!("check the auth URL in {}", credentials.source()));
+    let Some(mut header) = response.headers().get("x-subject-token").filter(|_| status.is_success()).cloned() else {
+        let error = Http::status_error(response).await;
+        // Keystone answers 404 for an application credential or a token that it does not know.
+        let is_unknown = status == StatusCode::NOT_FOUND
+            && ["credential", "token ", "trust"].iter().any(|word| reason_of(&error).to_lowercase().contains(word));
+        return match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Ok(Outcome::Refused(error.message)),
+            _ if is_unknown => Ok(Outcome::Refused(error.message)),
+            _ if error.fix.is_some() => Err(error),
+            _ => Err(wrong_address(error.context("no token from Keystone"))),
+        };
+    };
+    header.set_sensitive(true);
+    accept(header, read_json::<Answer>(response).await?.token, asked_at, credentials)
+}
+
+fn reason_of(error: &Error) -> &str {
+    error.message.split_once(": ").map_or("", |(_, reason)| reason)
+}
+
+/// A token that has the right project needs no trading in, and one made from an application
+/// credential cannot be traded.
+async fn usable_as_it_is(
+    http: &Http,
+    url: &Url,
+    token: &Secret,
+    scope: Option<&Scope>,
+) -> Result<Option<(HeaderValue, Grant)>> {
+    let Ok(mut header) = HeaderValue::from_str(token.expose()) else { return Ok(None) };
+    header.set_sensitive(true);
+    let request = http.request(reqwest::Method::GET, url.clone());
+    let response = http.send(request.header("x-auth-token", &header).header("x-subject-token", &header)).await?;
+    if !response.status().is_success() {
+        return Ok(None);
+    }
+    let grant = read_json::<Answer>(response).await?.token;
+    let fits = match scope {
+        None => true,
+        Some(Scope::Project { project: Named::Id { id } }) => *id == grant.project.id,
+        Some(Scope::Project { project: Named::Name { name, .. } }) => *name == grant.project.name,
+        Some(Scope::Trust { .. }) => false,
+    };
+    Ok(fits.then_some((header, grant)))
+}
+
+fn request_body(credentials: &Credentials) -> Value {
+    let (name, proof) = match &credentials.method {
+        Method::Password { user, secret } => {
+            let mut user = json!(user);
+            user["password"] = json!(secret);
+            ("password", json!({"user": user}))
+        }
+        Method::ApplicationCredential(application) => ("application_credential", json!(application)),
+        Method::Token { secret } => ("token", json!({"id": secret})),
+    };
+    let mut auth = json!({"identity": {"methods": [name], name: proof}});
+    match &credentials.scope {
+        Some(Scope::Project { project }) => auth["scope"] = json!({"project": project}),
+        Some(Scope::Trust { trust }) => auth["scope"] = json!({"OS-TRUST:trust": {"id": trust}}),
+        None => {}
+    }
+    json!({"auth": auth})
+}
+
+fn accept(header: HeaderValue, grant: Grant, asked_at: Instant, credentials: &Credentials) -> Result<Outcome> {
+    if grant.project.id.is_empty() || grant.catalog.is_empty() {
+        return Err(Error::lasting(format!("Keystone accepts {credentials}, but for no project with a catalog"))
+            .fix("name the project in OS_PROJECT_ID or OS_PROJECT_NAME (project_id or project_name in clouds.yaml)"));
+    }
+    // An application credential's own expiry comes without a zone, and is in UTC.
+    let parse = |text: &str| OffsetDateTime::parse(&format!("{}Z", text.trim_end_matches('Z')), &Rfc3339).ok();
+    let lifetime = parse(&grant.expires_at).zip(parse(&grant.issued_at)).map(|(end, start)| end - start);
+    // With times that cannot be read, a 401 says when to renew.
+    let lifetime = lifetime.and_then(|lifetime| lifetime.try_into().ok()).unwrap_or(Duration::MAX);
+    Ok(Outcome::Accepted(Token { header, project: grant.project.id, catalog: grant.catalog, asked_at, lifetime }))
+}

@@ -1,0 +1,25 @@
+//! OpenStack's APIs: credentials in every form that people hold them, a session that keeps
+//! itself signed in, and the few calls to Nova and Cinder that a node needs.
+
+mod catalog;
+mod credentials;
+mod keystone;
+mod refusals;
+mod resources;
+mod session;
+mod sources;
+
+pub use catalog::Service;
+pub use credentials::Credentials;
+pub use resources::{Address, Attach, Server, Volume};
+pub use session::Session;
+pub use sources::CredentialArgs;
+
+/// Metadata keys by which servers and volumes are found.
+pub const CLUSTER_TAG: &str = "keelson-cluster";
+pub const GROUP_TAG: &str = "keelson-group";
+pub const ETCD_MEMBER_TAG: &str = "keelson-etcd-member";
+pub const VOLUME_TAG: &str = "keelson-volume";
+
+pub const HOW_TO_GIVE_CREDENTIALS: &str =
+    "set the OS_* variables, or pass --os-cloud NAME, --openrc FILE or --cloud-conf FILE";

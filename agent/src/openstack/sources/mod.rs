@@ -1,0 +1,86 @@
+//! Reads credentials from wherever an operator keeps them.
+//!
+//! Each format becomes the same flat `Settings`, and one place decides what those mean.
+//! Sources are not mixed: a file is never completed from the variables of some other cloud.
+
+mod cloud_conf;
+mod clouds_yaml;
+mod openrc;
+mod prompt;
+mod settings;
+mod shell;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use settings::Settings;
+
+use super::Credentials;
+use crate::base::{Error, Result, Secret};
+
+const LARGEST_FILE: usize = 1 << 20;
+
+type Variables = BTreeMap<String, String>;
+
+#[derive(Debug, Clone, Default, clap::Args)]
+#[group(id = "openstack-credentials", multiple = false)]
+pub struct CredentialArgs {
+    /// Take OpenStack credentials from this entry of clouds.yaml [default: $OS_CLOUD, else the OS_* variables]
+    #[arg(long, value_name = "NAME")]
+    pub os_cloud: Option<String>,
+    /// Take OpenStack credentials from an openrc file, which is read and never run
+    #[arg(long, value_name = "FILE")]
+    pub openrc: Option<PathBuf>,
+    /// Take OpenStack credentials from the cloud.conf of cloud-provider-openstack
+    #[arg(long, value_name = "FILE")]
+    pub cloud_conf: Option<PathBuf>,
+}
+
+impl CredentialArgs {
+    /// `None` if there are none anywhere. Asks for a password that a file leaves out.
+    pub fn load(&self) -> Result<Option<Credentials>> {
+        let mut variables = Variables::new();
+        for (name, value) in std::env::vars_os() {
+            let name = name.to_string_lossy().into_owned();
+            match value.into_string() {
+                Ok(value) => drop(variables.insert(name, value)),
+                Err(_) if name.starts_with("OS_") => return Err(Error::invalid(format!("{name} is not UTF-8"))),
+                Err(_) => {}
+            }
+        }
+        self.load_from(&variables, &prompt::ask)
+    }
+
+    /// `load`, with the environment and the person at the keyboard given.
+    pub fn load_from(
+        &self,
+        variables: &Variables,
+        ask: &dyn Fn(&str, bool) -> Option<Secret>,
+    ) -> Result<Option<Credentials>> {
+        let ambient = Settings::from_variables(variables);
+        let mut settings = if let Some(path) = &self.openrc {
+            let script = openrc::read(path, variables)?;
+            match script.get("cloud").filter(|_| script.get("auth_url").is_none()) {
+                Some(cloud) => clouds_yaml::read(cloud, None, variables)?.overridden_by(script.clone()),
+                None => script,
+            }
+        } else if let Some(path) = &self.cloud_conf {
+            cloud_conf::read(path, variables)?
+        } else if let Some(cloud) = self.os_cloud.as_deref().or(ambient.get("cloud")) {
+            let mut entry = clouds_yaml::read(cloud, None, variables)?;
+            // The usual way to pick one of an entry's regions.
+            if let Some(region) = ambient.get("region_name").filter(|_| entry.may_borrow_from(&ambient)) {
+                entry.set("region_name", region);
+            }
+            entry
+        } else if ambient.get("auth_url").is_some() || ambient.has_secret() {
+            return ambient.resolve().map(Some);
+        } else {
+            return Ok(None);
+        };
+        settings.complete(&ambient, ask)?;
+        settings.resolve().map(Some)
+    }
+}

@@ -7,10 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::{Lab, Outcome, keelson_binary, repository, run};
-
-/// Where commands in a host look for programs, before the usual folders.
-const PROGRAMS: &str = "/opt/keelson/bin:/var/lib/keelson-programs/bin";
+use crate::{Lab, Outcome, PATIENCE, eventually, keelson_binary, repository, run};
 
 pub struct Host {
     lab: Lab,
@@ -104,8 +101,7 @@ impl Host {
     }
 
     pub fn sh_with_input(&self, script: &str, input: &str) -> Outcome {
-        let script = format!("PATH={PROGRAMS}:$PATH; {script}");
-        let arguments = ["exec", &self.id, "bash", "-eo", "pipefail", "-c", &script];
+        let arguments = ["exec", &self.id, "bash", "-eo", "pipefail", "-c", script];
         run(self.lab.script("lab/lab").args(arguments), input.as_bytes())
     }
 
@@ -124,6 +120,26 @@ impl Host {
         self.sh(&format!("kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 30s {arguments}"))
     }
 
+    /// Prints `keelson status` and the ends of the logs.
+    pub fn diagnose(&self) {
+        let report = self.sh(include_str!("../lab/lib/diagnose.sh"));
+        eprintln!("======== host {} ({})\n{}{}", self.name, self.address, report.stdout, report.stderr);
+    }
+
+    /// Waits until `keelson status` has a reason that holds `words`, and returns the whole status.
+    #[track_caller]
+    pub fn wait_for_reason(&self, words: &str) -> Value {
+        self.wait_for_status(words, |status| status["reason"].as_str().is_some_and(|reason| reason.contains(words)))
+    }
+
+    #[track_caller]
+    pub fn wait_for_status(&self, what: &str, accept: impl Fn(&Value) -> bool) -> Value {
+        eventually(&format!("the status of {} to say {what}", self.name), PATIENCE, || {
+            let outcome = self.sh("keelson status --output json");
+            serde_json::from_str(&outcome.stdout).ok().filter(&accept).ok_or(outcome)
+        })
+    }
+
     fn configure(&self, option: &str, value: &str, input: &str) -> &Self {
         let arguments = ["create", &self.id, &self.address.to_string(), option, value];
         run(self.lab.script("lab/lab").args(arguments), input.as_bytes()).ok();
@@ -134,8 +150,7 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let report = self.sh(include_str!("../lab/lib/diagnose.sh"));
-            eprintln!("======== host {} ({})\n{}{}", self.name, self.address, report.stdout, report.stderr);
+            self.diagnose();
         }
         if !self.lab.is_kept() {
             // The lab's own end reports what could not be removed.

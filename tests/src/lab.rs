@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -89,7 +89,7 @@ impl Lab {
     /// A program of this machine, to be run on the lab's bridge with a bare environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
-        command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        command.env_clear().env("PATH", format!("{}/tools/usr/bin:/usr/sbin:/usr/bin:/sbin:/bin", cache().display()));
         command.arg(format!("--net={}", self.dir().join("netns").display())).arg(program);
         command
     }
@@ -97,12 +97,17 @@ impl Lab {
     /// Starts a [`Self::command`] that runs until the lab ends, and waits until it listens on `port`.
     /// Returns the path of its log.
     pub fn spawn(&self, command: &mut Command, port: u16) -> PathBuf {
+        self.spawn_on(command, SocketAddrV4::new(GATEWAY, port))
+    }
+
+    pub(crate) fn spawn_on(&self, command: &mut Command, socket: SocketAddrV4) -> PathBuf {
+        let (address, port) = (socket.ip(), socket.port());
         let path = self.dir().join(format!("server-{port}.log"));
         let log = File::create(&path).unwrap();
         let child = command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         self.0.servers.lock().unwrap().push(child);
         eventually(&format!("a server on port {port}"), seconds(60), || {
-            let connect = run(self.command("bash").args(["-c", &format!(": </dev/tcp/{GATEWAY}/{port}")]), b"");
+            let connect = run(self.command("bash").args(["-c", &format!(": </dev/tcp/{address}/{port}")]), b"");
             connect.result().map_err(|_| fs::read_to_string(&path).unwrap_or_default())
         });
         path
@@ -155,7 +160,8 @@ impl Lab {
         self.0.guard.is_none()
     }
 
-    pub(crate) fn script(&self, path: &str) -> Command {
+    /// A script under tests/, to be run for this lab.
+    pub fn script(&self, path: &str) -> Command {
         script(&self.0.name, path)
     }
 }

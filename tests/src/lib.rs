@@ -1,23 +1,25 @@
 //! The harness for tests on real systemd, cloud-init, Kubernetes and OpenStack.
 //!
 //! A [`Lab`] is a private network with [`Host`]s on it, a [`Cloud`] is a project in the OpenStack
-//! services on such a network, and an [`Operator`] runs keelson's commands. Every call blocks, and
+//! services on such a network, and an [`Operator`] runs keelson's commands; a [`Cluster`] puts them together. Every call blocks, and
 //! panics if it fails. All is removed on drop, or when the process dies; a test that fails first
 //! prints what its hosts and services logged. docs/testing.md has the rest.
 
 mod cloud;
+mod cluster;
 mod host;
 mod lab;
 mod operator;
 mod process;
 mod wait;
 
-pub use cloud::{Account, Cloud, CloudOptions, Credentials, PASSWORD, Reply, Server, Service};
+pub use cloud::{Account, Cloud, CloudOptions, Credentials, PASSWORD, Reply, SecureFront, Server, Service};
+pub use cluster::{CLUSTER, Cluster, Deployment, Node, SharedCluster, Source};
 pub use host::Host;
 pub use lab::{GATEWAY, Lab};
 pub use operator::{Operator, keelson_binary};
 pub use process::{Outcome, run};
-pub use wait::{eventually, seconds};
+pub use wait::{PATIENCE, eventually, seconds};
 
 /// A path in the repository.
 pub fn repository(path: &str) -> std::path::PathBuf {

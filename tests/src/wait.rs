@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
+/// For a step of a boot, on a machine that is busy with other tests.
+pub const PATIENCE: Duration = seconds(300);
+
 pub const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }

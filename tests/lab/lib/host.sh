@@ -104,13 +104,14 @@ host_wait() {
   die "$1 did not reach basic.target: try 'lab exec $1 systemctl list-jobs'"
 }
 
-# Replaces the calling shell with a command inside the host.
+# Replaces the calling shell with a command inside the host. keelson's programs are on its PATH.
 host_exec() {
   local pid
   host_check "$1"
   pid=$(host_pid "$1") || die "$1 is not running"
   cgroup_join "$1"
-  exec "${CONFINE[@]}" HOME=/root TERM="${TERM:-dumb}" nsenter --target "$pid" --all "${@:2}"
+  exec "${CONFINE[@]}" HOME=/root TERM="${TERM:-dumb}" nsenter --target "$pid" --all \
+    env PATH=/opt/keelson/bin:/usr/local/bin:/usr/sbin:/usr/bin "${@:2}"
 }
 
 host_cut() {

@@ -56,7 +56,9 @@ def identity() -> None:
 
 def compute() -> None:
     admin = Admin()
-    admin.call("POST", f"{NOVA}/flavors", {"flavor": {"id": "small", "name": "small", "vcpus": 1, "ram": 512, "disk": 1}})
+    admin.call(
+        "POST", f"{NOVA}/flavors", {"flavor": {"id": "small", "name": "small", "vcpus": 1, "ram": 512, "disk": 1}}
+    )
     zone = admin.call("POST", f"{NOVA}/os-aggregates", {"aggregate": {"name": "az-1", "availability_zone": "az-1"}})
     admin.call("POST", f"{NOVA}/os-aggregates/{zone['aggregate']['id']}/action", {"add_host": {"host": "lab"}})
 

@@ -2,6 +2,7 @@
 
 mod compute;
 mod credentials;
+mod front;
 mod services;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 
 pub use compute::Server;
 pub use credentials::{Account, Credentials, PASSWORD};
+pub use front::SecureFront;
 use services::Services;
 pub use services::{CloudOptions, Reply, Service};
 

@@ -139,7 +139,10 @@ impl Script<'_> {
             [test, flag, operand] if literal(test) == "test" => (flag, operand),
             [open, flag, operand, _] if matches!(literal(open), "[" | "[[") => (flag, operand),
             _ => {
-                return words.iter().all(|word| literal(word) == "export" || assignment(word).is_some()).then_some(true);
+                return words
+                    .iter()
+                    .all(|word| literal(word) == "export" || assignment(word).is_some())
+                    .then_some(true);
             }
         };
         let is_empty = match self.expand(operand, true) {

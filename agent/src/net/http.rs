@@ -43,6 +43,11 @@ impl Http {
         Self::build(self.routes.clone(), self.tls.clone(), limit).unwrap_or_else(|_| self.clone())
     }
 
+    /// The same client, reaching every host directly.
+    pub fn without_proxy(&self) -> Result<Self> {
+        Self::build(Arc::new(Routes::new(&Policy::default())?), self.tls.clone(), self.idle_limit)
+    }
+
     fn build(routes: Arc<Routes>, tls: Arc<rustls::ClientConfig>, idle_limit: Duration) -> Result<Self> {
         let builder = || {
             let routes = routes.clone();

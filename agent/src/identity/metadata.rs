@@ -1,0 +1,185 @@
+//! What Nova tells a server about itself, on a config drive or through the metadata service.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::Value;
+use url::Url;
+
+use super::address::Candidate;
+use super::{ETHERNET_MTU, config_drive};
+use crate::base::{Error, Result, text};
+use crate::net::{Http, explain, redact};
+
+pub const SERVER: &str = "openstack/latest/meta_data.json";
+pub const NETWORK: &str = "openstack/latest/network_data.json";
+pub const LARGEST_DOCUMENT: usize = 1 << 20;
+
+/// A busy cloud's metadata service takes seconds over a new server's first request.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Default)]
+pub struct Metadata {
+    pub uuid: String,
+    pub hostname: String,
+    pub zone: Option<String>,
+    pub tags: BTreeMap<String, String>,
+    /// `None` if the EC2 tree, the only place that has it, did not answer.
+    pub floating: Option<Vec<IpAddr>>,
+    /// From the service rather than a drive.
+    pub is_current: bool,
+    fixed: Option<IpAddr>,
+    network: NetworkData,
+}
+
+#[derive(Deserialize)]
+struct ServerData {
+    uuid: String,
+    hostname: Option<String>,
+    name: Option<String>,
+    availability_zone: Option<String>,
+    meta: Option<BTreeMap<String, Value>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct NetworkData {
+    links: Vec<Link>,
+    networks: Vec<Subnet>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Link {
+    id: String,
+    ethernet_mac_address: Option<String>,
+    mtu: Option<u32>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Subnet {
+    link: String,
+    network_id: Option<String>,
+    /// Absent where DHCP gives it. May carry a prefix length.
+    ip_address: Option<String>,
+    routes: Vec<Value>,
+}
+
+/// The source that `--metadata` names.
+pub async fn named(source: &str, http: &Http, patience: Duration) -> Result<Metadata> {
+    if source.contains("://") {
+        return from_service(source, http, patience).await;
+    }
+    config_drive::read(Path::new(source)).map_err(|cause| {
+        Error::invalid(cause.message).fix(format!("give --metadata a URL, or a folder or image that holds {SERVER}"))
+    })
+}
+
+pub async fn from_service(service: &str, http: &Http, patience: Duration) -> Result<Metadata> {
+    let base = Url::parse(&format!("{}/", service.trim_end_matches('/'))).ok();
+    let base = base.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
+        Error::invalid("the metadata service's address is not an HTTP URL").fix("write it as http://HOST:PORT")
+    })?;
+    // The service knows its caller by address, so it would describe a proxy.
+    let http = http.without_proxy()?;
+    let get = async |path: &str| {
+        let late = || Error::passing(format!("no answer in {} s", patience.as_secs()));
+        tokio::time::timeout(patience, fetch(&http, &base, path)).await.unwrap_or_else(|_| Err(late()))
+    };
+    // Even a 404 passes: the service answers so until Neutron knows the port.
+    let mut metadata = get(SERVER).await.and_then(|server| Metadata::parse(&server)).map_err(|cause| {
+        Error::passing(format!("the metadata service at {}: {}", redact(&base), cause.message))
+            .fix("check the address, and the node's route to it")
+    })?;
+    let (network, fixed, floating) =
+        tokio::join!(get(NETWORK), get("latest/meta-data/local-ipv4"), get("latest/meta-data/public-ipv4"));
+    let [fixed, floating] = [fixed, floating].map(|answer| String::from_utf8(answer.ok()?).ok());
+    metadata.add_network(&network.unwrap_or_default());
+    metadata.add_ec2(fixed.as_deref(), floating.as_deref());
+    Ok(Metadata { is_current: true, ..metadata })
+}
+
+async fn fetch(http: &Http, base: &Url, path: &str) -> Result<Vec<u8>> {
+    let url = base.join(path).map_err(|cause| Error::invalid(cause.to_string()))?;
+    let mut response = Http::successful(http.send(http.request(Method::GET, url.clone())).await?).await?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|cause| explain(&cause, &url))? {
+        body.extend_from_slice(&chunk);
+        if body.len() > LARGEST_DOCUMENT {
+            return Err(Error::lasting(format!("{path} is larger than {LARGEST_DOCUMENT} bytes")));
+        }
+    }
+    Ok(body)
+}
+
+impl Metadata {
+    pub fn parse(server: &[u8]) -> Result<Self> {
+        let refuse = |cause: String| Error::lasting(format!("{SERVER} does not describe a server: {cause}"));
+        let json = text::decode(server).map_err(refuse)?;
+        let server: ServerData = serde_json::from_str(&json).map_err(|cause| refuse(cause.to_string()))?;
+        let uuid = server.uuid.trim().to_ascii_lowercase();
+        // It goes into URLs, certificates and unit files.
+        if !(1..=64).contains(&uuid.len()) || !uuid.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+            return Err(refuse(format!("{uuid:.70?} is not an instance's id")));
+        }
+        let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let as_text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        Ok(Self {
+            uuid,
+            hostname: filled(server.hostname).or(server.name).unwrap_or_default(),
+            zone: filled(server.availability_zone),
+            tags: server.meta.into_iter().flatten().map(|(key, value)| (key, as_text(value))).collect(),
+            ..Self::default()
+        })
+    }
+
+    /// Old clouds have no such document, so one that cannot be read says nothing.
+    pub fn add_network(&mut self, document: &[u8]) {
+        let parsed = text::decode(document).ok().and_then(|json| serde_json::from_str(&json).ok());
+        self.network = parsed.unwrap_or_default();
+    }
+
+    pub fn add_ec2(&mut self, fixed: Option<&str>, floating: Option<&str>) {
+        self.fixed = fixed.and_then(|text| text.trim().parse().ok());
+        self.floating = floating.and_then(|text| text.split_whitespace().map(|word| word.parse().ok()).collect());
+    }
+
+    /// The server's addresses, for when its interfaces cannot be looked at.
+    pub fn candidates(&self) -> Vec<Candidate> {
+        let on_link = |address, link: Option<&Link>| Candidate {
+            interface: link.map(|link| link.id.clone()).unwrap_or_default(),
+            mac: link.and_then(|link| link.ethernet_mac_address.clone()).unwrap_or_default(),
+            mtu: link.and_then(|link| link.mtu).unwrap_or(ETHERNET_MTU),
+            ..Candidate::bare(address)
+        };
+        let of_subnet = |subnet: &Subnet| {
+            let address = subnet.ip_address.as_ref()?.split('/').next()?.parse().ok()?;
+            let is_default = |route: &Value| matches!(route["netmask"].as_str(), Some("0.0.0.0" | "::"));
+            let default_route = subnet.routes.iter().any(is_default).then_some(0);
+            Some(Candidate { default_route, ..on_link(address, self.link_of(subnet)) })
+        };
+        let mut candidates: Vec<_> = self.network.networks.iter().filter_map(of_subnet).collect();
+        if let Some(fixed) = self.fixed.filter(|fixed| candidates.iter().all(|known| known.address != *fixed)) {
+            let only_link = self.network.links.first().filter(|_| self.network.links.len() == 1);
+            candidates.push(on_link(fixed, only_link));
+        }
+        candidates
+    }
+
+    /// Those of the candidates that are on the Neutron network with this id, if the server is on it.
+    pub fn addresses_on(&self, network_id: &str, candidates: &[Candidate]) -> Option<Vec<IpAddr>> {
+        let subnets = self.network.networks.iter().filter(|subnet| subnet.network_id.as_deref() == Some(network_id));
+        let macs: Vec<_> = subnets.filter_map(|subnet| self.link_of(subnet)?.ethernet_mac_address.as_ref()).collect();
+        let on_network = candidates.iter().filter(|one| macs.iter().any(|mac| mac.eq_ignore_ascii_case(&one.mac)));
+        (!macs.is_empty()).then(|| on_network.map(|candidate| candidate.address).collect())
+    }
+
+    fn link_of(&self, subnet: &Subnet) -> Option<&Link> {
+        self.network.links.iter().find(|link| link.id == subnet.link)
+    }
+}

@@ -8,6 +8,10 @@ pub mod base;
 
 pub mod host;
 
+pub mod identity;
+
+pub mod volume;
+
 pub mod net;
 
 pub mod openstack;

@@ -18,7 +18,7 @@ pub fn is_enabled() -> bool {
 }
 
 /// Gives each path the label that the policy has for it. A link stands for its target too,
-/// and a folder for the files directly in it: never deeper, where pods' own files may lie.
+/// and a folder for two levels below it, as an archive has: never deeper, where pods' files lie.
 /// A program that the policy takes for data is then labelled as a program.
 pub async fn relabel(root: &Root, paths: &[PathBuf]) -> Result<()> {
     if !root.is_live() || !is_enabled() {
@@ -48,12 +48,19 @@ fn reach(root: &Root, paths: &[PathBuf]) -> BTreeSet<PathBuf> {
     let mut reached = BTreeSet::new();
     for path in paths {
         let target = root.follow(path);
-        let entries = fs::read_dir(&target).into_iter().flatten().flatten();
-        let files = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
-        reached.extend(files.map(|file| file.path()));
+        for entry in entries(&target) {
+            if !entry.is_symlink() {
+                reached.extend(entries(&entry));
+            }
+            reached.insert(entry);
+        }
         reached.extend([root.locate(path), target]);
     }
     reached
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// Only machine code: an operator's script keeps whatever the policy says.
@@ -85,7 +92,7 @@ mod tests {
     fn programs_are_reached_through_links_and_pods_files_are_not() {
         let tree = tempfile::tempdir().unwrap();
         let root = Root::at(tree.path());
-        for program in ["/opt/assets/5f2c/kubelet", "/opt/cni/bridge", "/opt/cni/pods/tool"] {
+        for program in ["/opt/assets/5f2c/kubelet", "/opt/cni/bin/bridge", "/opt/cni/pods/one/tool"] {
             root.write(program, b"\x7fELF", 0o755).unwrap();
         }
         root.write("/opt/cni/script", b"#!/bin/sh", 0o755).unwrap();
@@ -94,7 +101,7 @@ mod tests {
         let reached = reach(&root, &["/opt/bin/kubelet".into(), "/opt/cni".into()]);
 
         let programs: Vec<_> = reached.iter().filter(|path| is_program(path)).cloned().collect();
-        assert_eq!(programs, ["/opt/assets/5f2c/kubelet", "/opt/cni/bridge"].map(|path| root.locate(path)));
+        assert_eq!(programs, ["/opt/assets/5f2c/kubelet", "/opt/cni/bin/bridge"].map(|path| root.locate(path)));
         assert!(reached.contains(&root.locate("/opt/bin/kubelet")));
     }
 }

@@ -1,0 +1,118 @@
+//! Gets a volume attached to this server. Nova's attach picks one winner among those who ask
+//! at once, and nothing here ever detaches a volume.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tracing::info;
+
+use super::choice::{Choice, Obstacle, Seeker, is_being_attached, zone_of};
+use super::record::Memory;
+use crate::base::{Error, Kind, Result};
+use crate::openstack::{Attach, Session, Volume};
+
+const ATTACH_PATIENCE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(500);
+
+/// Returns the volume, and whether this call attached it.
+pub async fn claim(session: &Session, seeker: &Seeker<'_>, memory: &Memory<'_>) -> Result<(Volume, bool)> {
+    let mut lost = Vec::new();
+    loop {
+        let volumes = session.volumes().await?;
+        let free = match seeker.choose(&volumes) {
+            Choice::Held(volume) => return Ok((volume.clone(), false)),
+            Choice::Free(free) => free,
+            Choice::Blocked(blocked) => return Err(explain(session, seeker, &blocked).await),
+        };
+        let Some(volume) = free.into_iter().find(|volume| !lost.contains(&volume.id)) else {
+            return Err(Error::passing("other servers took each free volume first"));
+        };
+        // First, so that after a crash this server waits for that volume rather than take a second.
+        memory.remember(&volume.id, seeker.member_of(volume))?;
+        if attach(session, seeker, volume).await? {
+            return Ok((volume.clone(), true));
+        }
+        lost.push(volume.id.clone());
+    }
+}
+
+/// `false` if another server got it. Nova's answer proves nothing either way; Cinder's state does.
+async fn attach(session: &Session, seeker: &Seeker<'_>, volume: &Volume) -> Result<bool> {
+    info!("attaching {}", title(volume));
+    let asked = session.attach(seeker.server_id, &volume.id).await;
+    let deadline = Instant::now() + ATTACH_PATIENCE;
+    loop {
+        let Some(now) = session.volume(&volume.id).await? else { return Ok(false) };
+        if !is_being_attached(&now) && !now.attached_to.is_empty() {
+            return Ok(seeker.holds(&now));
+        }
+        if !is_being_attached(&now) || Instant::now() >= deadline {
+            let look = format!("see `openstack server event list {}`, and the hypervisor's log", seeker.server_id);
+            let cause = match asked {
+                Ok(Attach::Accepted) => Error::passing(format!("Nova agreed, but it is {:?}", now.status)).fix(look),
+                // Nova also refuses while the server is still being built.
+                Ok(Attach::Refused(reason)) => Error::passing(reason).fix(look),
+                Err(cause) => cause,
+            };
+            return Err(cause.context(format!("cannot attach {}", title(volume))));
+        }
+        sleep(POLL).await;
+    }
+}
+
+pub fn title(volume: &Volume) -> String {
+    match volume.name.as_str() {
+        "" => format!("volume {}", volume.id),
+        name => format!("volume {} ({})", name.escape_debug(), volume.id),
+    }
+}
+
+async fn explain(session: &Session, seeker: &Seeker<'_>, blocked: &[(&Volume, Obstacle)]) -> Error {
+    let tags = seeker.wanted_tags();
+    if blocked.is_empty() {
+        return Error::passing(format!("waiting for a volume with the metadata {tags}; this project has none"))
+            .fix("create one, with `openstack volume create --property KEY=VALUE ...`");
+    }
+    let (mut reasons, mut fixes) = (Vec::new(), Vec::new());
+    for (volume, obstacle) in blocked {
+        let (reason, fix) = match obstacle {
+            Obstacle::Multiattach => ("is multiattach".into(), "use a volume type without multiattach"),
+            Obstacle::Twin => ("has the same tags as another".into(), "take the tags off the volume that is a copy"),
+            Obstacle::HeldByAnother => (
+                format!("is held by {}", holders(session, volume).await),
+                "if a holder is gone for good, delete it or detach its volume; keelson never does",
+            ),
+            Obstacle::OtherZone => (
+                format!(
+                    "is in the zone {} and this server in {}",
+                    zone_of(volume).unwrap_or_default(),
+                    seeker.zone.unwrap_or_default()
+                ),
+                "set openstack.ignoreVolumeZones if this cloud attaches across zones",
+            ),
+            Obstacle::NotReady => {
+                (format!("is {:?}", volume.status), "if a status does not change, ask the cloud's operator to reset it")
+            }
+        };
+        reasons.push(format!("{} {reason}", title(volume)));
+        if !fixes.contains(&fix) {
+            fixes.push(fix);
+        }
+    }
+    let may_pass = blocked.iter().any(|(_, obstacle)| matches!(obstacle, Obstacle::HeldByAnother | Obstacle::NotReady));
+    let kind = if may_pass { Kind::Passing } else { Kind::Lasting };
+    Error::new(kind, format!("no volume with {tags} is free for this server: {}", reasons.join("; ")))
+        .fix(fixes.join("; "))
+}
+
+async fn holders(session: &Session, volume: &Volume) -> String {
+    let mut described = Vec::new();
+    for id in &volume.attached_to {
+        described.push(match session.server(id).await {
+            Ok(Some(server)) => format!("server {} ({id}, {})", server.name.escape_debug(), server.status),
+            Ok(None) => format!("server {id}, which no longer exists"),
+            Err(_) => format!("server {id}"),
+        });
+    }
+    described.join(" and ")
+}

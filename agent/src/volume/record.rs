@@ -1,0 +1,78 @@
+//! What a node remembers of a volume, so that a reboot needs no cloud.
+//!
+//! It is only a hint where to look: no record ever permits a format.
+
+use serde::{Deserialize, Serialize};
+
+use super::Purpose;
+use crate::base::{Error, Result};
+use crate::host::Root;
+
+/// The format only ever gains fields, so a file of any version is read.
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    version: u32,
+    /// A clone of this node's disk has the file too.
+    instance_id: String,
+    pub volume_id: String,
+    pub member: Option<String>,
+}
+
+pub struct Memory<'a> {
+    pub root: &'a Root,
+    pub instance_id: &'a str,
+    pub purpose: &'a Purpose,
+}
+
+impl Memory<'_> {
+    pub fn recall(&self) -> Option<Record> {
+        let record: Record = serde_json::from_str(&self.root.text(self.path())?).ok()?;
+        let is_acceptable = match self.purpose {
+            Purpose::Etcd { members } => record.member.as_ref().is_some_and(|member| members.contains(member)),
+            Purpose::Extra { .. } => true,
+        };
+        (is_acceptable && record.instance_id == self.instance_id).then_some(record)
+    }
+
+    pub fn remember(&self, volume_id: &str, member: Option<String>) -> Result<()> {
+        let record =
+            Record { version: FORMAT, instance_id: self.instance_id.into(), volume_id: volume_id.into(), member };
+        if self.recall().as_ref() == Some(&record) {
+            return Ok(());
+        }
+        let json = serde_json::to_string_pretty(&record)
+            .map_err(|cause| Error::lasting(format!("cannot encode the record of volume {volume_id}: {cause}")))?;
+        self.root.write(self.path(), format!("{json}\n").as_bytes(), 0o600)
+    }
+
+    fn path(&self) -> String {
+        match self.purpose {
+            Purpose::Etcd { .. } => "/var/lib/keelson/volumes/etcd.json".into(),
+            Purpose::Extra { name, .. } => format!("/var/lib/keelson/volumes/extra-{name}.json"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_the_first_format_holds_only_for_its_own_instance_and_member() {
+        let tree = tempfile::tempdir().unwrap();
+        let root = Root::at(tree.path());
+        let stored = br#"{"version": 1, "instanceId": "server", "volumeId": "6f1c", "member": "b"}"#;
+        root.write("/var/lib/keelson/volumes/etcd.json", stored, 0o600).unwrap();
+        let recall = |instance_id, member: &str| {
+            let purpose = &Purpose::Etcd { members: vec![member.into()] };
+            Memory { root: &root, instance_id, purpose }.recall().map(|record| record.volume_id)
+        };
+
+        assert_eq!(recall("server", "b").as_deref(), Some("6f1c"));
+        assert_eq!(recall("clone", "b"), None);
+        assert_eq!(recall("server", "a"), None);
+    }
+}

@@ -1,0 +1,189 @@
+//! Runs the protocol on tokio, with real sockets, files and time.
+
+mod keepers;
+mod network;
+mod saved;
+mod stream;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+
+use crate::protocol::{Node, Output, Retention, Start};
+use crate::trust::random;
+use crate::wire::card::Verifier;
+use crate::{Config, Key, Record, Result, Stats, View};
+
+/// Long enough for every round of the rumor.
+const FAREWELL: Duration = Duration::from_millis(250);
+
+/// A running node. Clones are handles on the same node, which stops when the last one is dropped.
+#[derive(Clone)]
+pub struct Gossip {
+    shared: Arc<Shared>,
+    tasks: Arc<tokio::sync::Mutex<JoinSet<()>>>,
+    address: SocketAddr,
+}
+
+impl Gossip {
+    /// Opens the port, writes the hosts block from the saved state, and looks for peers in the background.
+    ///
+    /// A file that cannot be written does not stop the node: it is tried again, and shows in [`Gossip::stats`].
+    pub async fn start(config: Config) -> Result<Self> {
+        let sockets = network::Sockets::bind(config.bind).await?;
+        let address = sockets.advertised(&config)?;
+        let start = Start {
+            address,
+            seed: random(),
+            memory: config.state_dir.as_deref().map(saved::load).unwrap_or_default(),
+            verifier: Arc::new(Verifier::new(&config.cluster, &config.trust)),
+            retention: Retention::default(),
+        };
+        let mut node = Node::new(&config, start)?;
+        let shared = Arc::new(Shared {
+            view: watch::Sender::new(Arc::new(node.view())),
+            changes_seen: Mutex::new(node.changes()),
+            node: Mutex::new(node),
+            began: Instant::now(),
+            wake: Notify::new(),
+            changed: Notify::new(),
+            state_dir: config.state_dir,
+            files: Mutex::default(),
+            writing_state: Mutex::default(),
+        });
+        let mut tasks = JoinSet::new();
+        if let Some(path) = config.hosts_file {
+            let _ = keepers::write_hosts(&shared, &path).await;
+            tasks.spawn(keepers::keep_hosts(shared.clone(), path));
+        }
+        if shared.state_dir.is_some() {
+            keepers::save_state(&shared).await;
+            tasks.spawn(keepers::keep_state(shared.clone()));
+        }
+        tasks.spawn(sockets.run(shared.clone(), config.foreign));
+        tasks.spawn(keepers::keep_view(shared.clone()));
+        tasks.spawn(keepers::keep_log(shared.clone()));
+        Ok(Self { shared, tasks: Arc::new(tasks.into()), address })
+    }
+
+    /// Where peers reach this node.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Replaces this node's records; repeating the same ones costs nothing.
+    /// If a name is invalid, or not this node's to publish, nothing changes.
+    pub fn publish(&self, records: Vec<Record>) -> Result<()> {
+        self.shared.change(|node| node.publish(records))
+    }
+
+    /// Tries these addresses now, and again from time to time while they are not members.
+    pub fn join(&self, addresses: Vec<SocketAddr>) {
+        self.shared.change(|node| node.join(&addresses));
+    }
+
+    /// Replaces the key ring. To rotate without an outage, give every node `[old, new]`,
+    /// then every node `[new, old]`, then `[new]`.
+    pub fn set_keys(&self, keys: Vec<Key>) -> Result<()> {
+        self.shared.node().set_keys(&keys)
+    }
+
+    /// What this node knows now.
+    pub fn view(&self) -> Arc<View> {
+        self.shared.view.borrow().clone()
+    }
+
+    /// Follows the view as it changes.
+    pub fn watch(&self) -> watch::Receiver<Arc<View>> {
+        self.shared.view.subscribe()
+    }
+
+    /// Counters, and what an operator should know.
+    pub fn stats(&self) -> Stats {
+        self.shared.stats()
+    }
+
+    /// Tells the cluster to drop this node's names at once, and stops. The hosts file stays as it is.
+    pub async fn leave(&self) {
+        self.shared.change(Node::leave);
+        tokio::time::sleep(FAREWELL).await;
+        self.stop().await;
+    }
+
+    /// Saves the state and frees the port, telling nobody. A restart within two seconds goes unnoticed.
+    pub async fn stop(&self) {
+        self.tasks.lock().await.shutdown().await;
+        keepers::save_state(&self.shared).await;
+    }
+}
+
+impl fmt::Debug for Gossip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gossip").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+/// What the tasks of one node share.
+struct Shared {
+    node: Mutex<Node>,
+    began: Instant,
+    /// Wakes the network loop, because the node may have something to send.
+    wake: Notify,
+    /// Wakes the keeper of the view.
+    changed: Notify,
+    changes_seen: Mutex<u64>,
+    view: watch::Sender<Arc<View>>,
+    state_dir: Option<PathBuf>,
+    files: Mutex<keepers::Files>,
+    writing_state: Mutex<()>,
+}
+
+impl Shared {
+    fn node(&self) -> MutexGuard<'_, Node> {
+        lock(&self.node)
+    }
+
+    fn reading(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Node) -> T) -> T {
+        let result = change(&mut self.node());
+        self.wake.notify_one();
+        result
+    }
+
+    /// What to send, and when to tick again.
+    fn tick(&self) -> (Vec<Output>, Duration) {
+        let mut node = self.node();
+        node.tick(self.reading());
+        if std::mem::replace(&mut *lock(&self.changes_seen), node.changes()) != node.changes() {
+            self.changed.notify_one();
+        }
+        (node.take_outputs(), node.timeout())
+    }
+
+    fn refresh_view(&self) {
+        let view = self.node().view();
+        if **self.view.borrow() != view {
+            self.view.send_replace(Arc::new(view));
+        }
+    }
+
+    fn stats(&self) -> Stats {
+        let mut stats = self.node().stats();
+        let files = lock(&self.files);
+        stats.hosts_writes = files.hosts_writes;
+        stats.problems.extend(files.hosts_problems.iter().chain(&files.state_problem).cloned());
+        stats
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

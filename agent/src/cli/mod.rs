@@ -1,5 +1,6 @@
 //! The command line: a file per command, which parses, calls and prints.
 
+mod gossip;
 mod log;
 mod output;
 
@@ -25,11 +26,16 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Run gossip DNS alone, on a host outside a cluster
+    Gossip(gossip::Args),
+}
 
 async fn dispatch(command: Command, output: Output) -> Result<()> {
     let _ = output;
-    match command {}
+    match command {
+        Command::Gossip(args) => gossip::run(args).await,
+    }
 }
 
 pub fn main() -> ExitCode {

@@ -20,6 +20,8 @@ pub mod store;
 
 pub mod spec;
 
+pub mod assets;
+
 pub mod pki;
 
 pub mod state;

@@ -13,6 +13,7 @@ mod outside;
 mod problem;
 mod ranges;
 mod read;
+mod starter;
 mod yaml;
 
 pub use artifacts::{Arch, AssetName, Assets, Download, PerArch};
@@ -23,3 +24,5 @@ pub use names::{cluster_name, is_dns_name, is_label, kubernetes_version};
 pub use outside::{Proxy, Registry, Trust};
 pub use problem::{Flaw, Problem};
 pub use ranges::join_ranges;
+pub use read::asset_url;
+pub use starter::starter;

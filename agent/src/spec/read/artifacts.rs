@@ -1,5 +1,7 @@
 //! `assets` and `images`.
 
+use url::Url;
+
 use super::outside;
 use crate::base::Digest;
 use crate::spec::field::Field;
@@ -41,10 +43,14 @@ fn download(urls: &Field, sha256: &Field) -> Option<Download> {
     if urls.required(some_address).is_set() && urls.items().is_empty() {
         urls.refuse("is empty", some_address);
     }
-    let no_password = "use a mirror that needs none, or copy the assets into the store with `publish --with-assets`";
-    let urls = urls.list(|text| outside::url(text, &["https", "http", "file"], no_password));
+    let urls = urls.list(asset_url);
     let sha256 = sha256.required("pin what `sha256sum FILE` prints: nothing is installed unverified").parse(digest)?;
     Some(Download { urls, sha256 })
+}
+
+pub fn asset_url(text: &str) -> Result<Url, Flaw> {
+    let no_password = "use a mirror that needs none, or copy the assets into the store with `publish --with-assets`";
+    outside::url(text, &["https", "http", "file"], no_password)
 }
 
 fn digest(text: &str) -> Result<Digest, Flaw> {

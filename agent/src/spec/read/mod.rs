@@ -15,6 +15,7 @@ use std::path::Path;
 use super::field::Field;
 use super::problem::{Flaw, quoted};
 use super::{API_VERSION, Cloud, Cluster, ComponentName, Etcd, Host, Kubernetes, OpenStack, Swap, names};
+pub use artifacts::asset_url;
 
 pub fn cluster(root: &Field, folder: &Path) -> Cluster {
     #[rustfmt::skip]

@@ -1,0 +1,92 @@
+//! Shows downloads as bars on a terminal, and as a few plain lines in a log.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::base::Error;
+
+/// A slow download says this often that it is alive: a console keeps few lines.
+const LINE_EVERY: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub struct Progress(Style);
+
+#[derive(Clone)]
+enum Style {
+    Hidden,
+    Lines,
+    Bars(MultiProgress),
+}
+
+impl Progress {
+    pub fn for_stderr() -> Self {
+        let bars = MultiProgress::new();
+        Self(if io::stderr().is_terminal() && !bars.is_hidden() { Style::Bars(bars) } else { Style::Lines })
+    }
+
+    pub fn hidden() -> Self {
+        Self(Style::Hidden)
+    }
+
+    pub(super) fn meter(&self, name: &str) -> Meter {
+        let bar = match &self.0 {
+            Style::Bars(bars) => {
+                let template = "{prefix:24} [{wide_bar}] {bytes:>10} / {total_bytes:10} {bytes_per_sec:>12}";
+                let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+                let bar = bars.add(ProgressBar::no_length()).with_style(style.progress_chars("=> "));
+                bar.with_prefix(name.to_owned()).with_finish(ProgressFinish::AndClear)
+            }
+            Style::Hidden | Style::Lines => ProgressBar::hidden(),
+        };
+        let source = "this machine".to_owned();
+        Meter { style: self.0.clone(), name: name.to_owned(), source, bar, total: None, last_line: Instant::now() }
+    }
+}
+
+/// One asset's progress.
+pub(super) struct Meter {
+    style: Style,
+    name: String,
+    source: String,
+    bar: ProgressBar,
+    total: Option<u64>,
+    last_line: Instant,
+}
+
+impl Meter {
+    pub fn connected(&mut self, source: String, offset: u64, total: Option<u64>) {
+        self.log(|| tracing::debug!("fetching {} from {source}, from byte {offset} on", self.name));
+        total.inspect(|total| self.bar.set_length(*total));
+        (self.source, self.total) = (source, total);
+    }
+
+    pub fn reached(&mut self, length: u64) {
+        self.bar.set_position(length);
+        if matches!(self.style, Style::Lines) && self.last_line.elapsed() >= LINE_EVERY {
+            self.last_line = Instant::now();
+            let of_total = self.total.map(|total| format!(" of {}", HumanBytes(total))).unwrap_or_default();
+            tracing::info!("fetching {} from {}: {}{of_total}", self.name, self.source, HumanBytes(length));
+        }
+    }
+
+    /// Says why an earlier source was not used.
+    pub fn passed_over(&self, error: &Error) {
+        self.log(|| tracing::warn!("{} came from another source, since {}", self.name, error.message));
+    }
+
+    pub fn finish(self) {
+        let seconds = self.bar.elapsed().as_secs_f32();
+        self.bar.finish_and_clear();
+        self.log(|| tracing::info!("fetched {} from {} in {seconds:.1} s", self.name, self.source));
+    }
+
+    fn log(&self, write: impl FnOnce()) {
+        match &self.style {
+            Style::Hidden => {}
+            Style::Lines => write(),
+            Style::Bars(bars) => bars.suspend(write),
+        }
+    }
+}

@@ -1,6 +1,8 @@
 //! The command line: a file per command, which parses, calls and prints.
 
+mod check;
 mod gossip;
+mod init;
 mod log;
 mod output;
 
@@ -27,13 +29,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a new cluster's cluster.yaml and secrets into this folder
+    Init(init::Args),
+    /// Report everything that is wrong with a cluster.yaml
+    Check(check::Args),
     /// Run gossip DNS alone, on a host outside a cluster
     Gossip(gossip::Args),
 }
 
 async fn dispatch(command: Command, output: Output) -> Result<()> {
-    let _ = output;
     match command {
+        Command::Init(args) => init::run(args, output).await,
+        Command::Check(args) => check::run(args, output).await,
         Command::Gossip(args) => gossip::run(args).await,
     }
 }

@@ -1,0 +1,63 @@
+//! `keelson check`: tells everything that is wrong with a cluster.yaml, or what it resolves to.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::Output;
+use crate::base::Result;
+use crate::spec::{self, Cloud, Cluster, Flaw, Problem, Role};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cluster's spec
+    #[arg(default_value = "cluster.yaml")]
+    file: PathBuf,
+}
+
+pub async fn run(args: Args, output: Output) -> Result<()> {
+    let cluster = load(&args.file, output)?;
+    warn(&cluster);
+    output.print(&cluster, || summary(&cluster, &args.file))
+}
+
+/// As JSON, the problems are the command's result. The error lists them for people either way.
+fn load(file: &Path, output: Output) -> Result<Cluster> {
+    let (problems, error) = match spec::load_with_problems(file) {
+        Ok(Ok(cluster)) => return Ok(cluster),
+        Ok(Err(problems)) => {
+            let error = Problem::summarize(&problems, file);
+            (problems, error)
+        }
+        Err(error) => (vec![Flaw::new(&error.message, error.fix.clone().unwrap_or_default()).at("", 1)], error),
+    };
+    output.print(&json!({ "problems": problems }), String::new)?;
+    Err(error)
+}
+
+/// What is valid, but seldom meant.
+fn warn(cluster: &Cluster) {
+    let members = cluster.etcd.members.len();
+    if members.is_multiple_of(2) {
+        tracing::warn!("etcd.members: {members} members outlive no more failures than {} would", members - 1);
+    }
+    let has_peers = members > 1 || cluster.groups.values().any(|group| group.role == Role::Worker);
+    if cluster.cloud == Cloud::None && has_peers && cluster.gossip.seeds.is_empty() {
+        tracing::warn!(
+            "gossip.seeds: with `cloud: none`, a second node finds the first only by an address listed here"
+        );
+    }
+}
+
+fn summary(cluster: &Cluster, file: &Path) -> String {
+    let groups: Vec<_> =
+        cluster.groups.iter().map(|(name, group)| format!("{name} ({})", group.role.as_str())).collect();
+    format!(
+        "{} is valid\n  cluster       {}\n  Kubernetes    {}\n  etcd members  {}\n  groups        {}\n",
+        file.display(),
+        cluster.name,
+        cluster.kubernetes.version,
+        cluster.etcd.members.join(", "),
+        groups.join(", "),
+    )
+}

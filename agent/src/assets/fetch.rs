@@ -70,8 +70,8 @@ enum Miss {
     Failed(Error),
 }
 
-/// Its methods take and return it, since the spool travels to blocking threads and back. Their
-/// `Err` is a failure of this machine's disk, which no other source would mend.
+/// Its methods take and return it, since the spool travels to blocking threads and back. A
+/// source's failure is a `Miss`; an `Err`, such as a full disk, is one that no other would mend.
 struct Transfer<'a> {
     http: &'a Http,
     asset: &'a Asset,
@@ -103,7 +103,12 @@ impl Transfer<'_> {
             }
             tokio::time::sleep(backoff.next_delay()).await;
         }
-        Err(failure(self.asset, &sources, misses.into_iter().flatten().collect()))
+        let (error, spool) = (failure(self.asset, &sources, misses.into_iter().flatten().collect()), self.spool);
+        blocking(move || {
+            spool.abandon();
+            Err(error)
+        })
+        .await
     }
 
     /// Takes from one source until the asset is complete, or trying at once again is no use.

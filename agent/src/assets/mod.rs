@@ -78,7 +78,9 @@ pub fn install_file(asset: &Asset, source: &Path, folder: &Path) -> Result<()> {
     }
     if !spool.is_complete() {
         let error = wrong_bytes(&source.display().to_string(), &spool.digest(), asset);
-        return spool.restart().and(Err(error));
+        spool.restart()?;
+        spool.abandon();
+        return Err(error);
     }
     spool.commit()
 }

@@ -79,6 +79,13 @@ impl Spool {
         Ok(())
     }
 
+    /// Like dropping it, but returns only once the staging folder is tidied and unlocked.
+    pub fn abandon(self) {
+        if let Some(follower) = self.follower {
+            follower.abandon();
+        }
+    }
+
     pub fn replace_with(&mut self, source: &Path) -> Result<()> {
         let mut file = File::open(source).at("read", source)?;
         self.restart()?;

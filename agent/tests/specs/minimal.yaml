@@ -1,0 +1,5 @@
+apiVersion: keelson/v1
+name: demo
+kubernetes: {version: 1.34.3}
+groups:
+  masters: {role: control-plane}

@@ -1,0 +1,4 @@
+apiVersion: keelson/v2
+cloud:
+groups: {workers: {role: worker}}
+assets:

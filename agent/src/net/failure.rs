@@ -104,7 +104,7 @@ pub(super) fn explain_through(error: &reqwest::Error, url: &Url, proxy: Option<&
         Error::lasting(format!("{peer} wants a user and password that it accepts")).fix(PROXY_PASSWORD_FIX)
     } else if says("tunnel error: unsuccessful") {
         Error::passing(format!("{peer} would not or could not connect to it"))
-            .fix("let the proxy reach that host and port, or list the host in proxy.noProxy")
+            .fix("check the proxy's password and that it admits this host and port, or list the host in proxy.noProxy")
     } else if has_kind(io::ErrorKind::ConnectionRefused) {
         Error::passing(format!("{peer} refused the connection")).fix("check the port, and that the service is running")
     } else if error.is_connect() && error.is_timeout() {

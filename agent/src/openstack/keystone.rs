@@ -83,7 +83,7 @@ pub(super) async fn sign_in(http: &Http, credentials: &Credentials) -> Result<Ou
         let error = Http::status_error(response).await;
         // Keystone answers 404 for an application credential or a token that it does not know.
         let is_unknown = status == StatusCode::NOT_FOUND
-            && ["credential", "token ", "trust"].iter().any(|word| reason_of(&error).to_lowercase().contains(word));
+            && ["credential", "token", "trust"].iter().any(|word| reason_of(&error).to_lowercase().contains(word));
         return match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Ok(Outcome::Refused(error.message)),
             _ if is_unknown => Ok(Outcome::Refused(error.message)),

@@ -16,7 +16,6 @@ use crate::base::{Error, Result};
 use crate::net::{self, Body, Http, Payload};
 use crate::openstack::{Service, Session};
 
-const PAGE: usize = 1000;
 const READERS: &str = "x-container-read";
 const ANYONE: &str = ".r:*";
 
@@ -157,10 +156,10 @@ impl Store for Swift {
         let mut url = self.session.url(Service::Objects, &self.place.container).await?;
         let prefix = format!("{}{prefix}", self.place.prefix);
         let mut names: Vec<String> = Vec::new();
-        // There is no next link, and a cloud may cut pages shorter: only an empty one is the end.
+        // There is no next link, and each cloud has its own page size: only an empty one is the end.
         loop {
             let marker = names.last().cloned().unwrap_or_default();
-            let query = [("format", "json"), ("limit", &PAGE.to_string()), ("prefix", &prefix), ("marker", &marker)];
+            let query = [("format", "json"), ("prefix", &prefix), ("marker", &marker)];
             url.query_pairs_mut().clear().extend_pairs(query);
             let response = self.ask(Method::GET, &url).await?.ok_or_else(|| self.not_created())?;
             let page: Vec<Listed> = match response.status() {

@@ -32,10 +32,10 @@ pub(super) fn parse(text: &str, path: &Path) -> Result<Settings> {
             has_global |= in_global;
         } else if in_global && !line.is_empty() && !line.starts_with(['#', ';']) {
             let (name, value) = match line.split_once('=') {
-                Some(pair) => pair,
+                Some((name, value)) if !name.trim().contains([':', ' ']) => (name, value),
                 // A switch may stand alone.
                 None if matches!(known(line), Some("use_clouds" | "insecure")) => (line, "true"),
-                None => return Err(refuse("it has no `=`")),
+                _ => return Err(refuse("it has no `=` after the name")),
             };
             let value = unquote(value, &mut lines.by_ref().map(|(line, _)| line)).map_err(refuse)?;
             settings.set(name, &value);
@@ -66,7 +66,7 @@ fn unquote<'a>(start: &'a str, more: &mut impl Iterator<Item = &'a str>) -> Resu
                 None => rest = more.next().unwrap_or_default().chars(),
             },
             // To git-config a comment, but more likely the middle of a password.
-            '#' | ';' if !quoted && kept == value.len() && !start.starts_with(['"', '#', ';']) => {
+            '#' | ';' if !quoted && kept == value.len() && !start.starts_with('"') => {
                 return Err("a # or ; outside double quotes would cut the value short");
             }
             '#' | ';' if !quoted => break,

@@ -98,6 +98,13 @@ impl Script<'_> {
         while let Some((first, rest)) = words.split_first().filter(|(first, _)| self.enter(literal(first))) {
             words = if matches!(literal(first), "for" | "case") { &[] } else { rest };
         }
+        // The pattern of a `case`.
+        if let [pattern, rest @ ..] = words
+            && matches!(pattern.last(), Some(Part::Opaque(_)))
+            && assignment(pattern).is_none()
+        {
+            words = rest;
+        }
         if words.last().is_some_and(|word| literal(word) == "{") {
             self.enter("{");
         }

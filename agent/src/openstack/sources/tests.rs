@@ -1,1 +1,283 @@
+//! Each format, as people write it, must give the same credentials or say why not.
 
+use std::cell::RefCell;
+use std::fs;
+use std::path::Path;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::{Value, json};
+
+use super::*;
+
+const URL: &str = "https://keystone.test:5000/v3";
+
+/// In the form of Horizon's download.
+const HORIZON: &str = r#"#!/usr/bin/env bash
+# Don't edit: it's "generated".
+export OS_AUTH_URL=https://keystone.test:5000
+export OS_PROJECT_ID=0123
+export OS_PROJECT_NAME="web shop"
+export OS_USER_DOMAIN_NAME="people"
+if [ -z "$OS_USER_DOMAIN_NAME" ]; then unset OS_USER_DOMAIN_NAME; fi
+export OS_PROJECT_DOMAIN_ID=""
+if [ -z "$OS_PROJECT_DOMAIN_ID" ]; then unset OS_PROJECT_DOMAIN_ID; fi
+unset OS_TENANT_ID
+export OS_USERNAME="ada"
+echo "Password for $OS_USERNAME in $OS_PROJECT_NAME: "
+read -sr OS_PASSWORD_INPUT
+export OS_PASSWORD=$OS_PASSWORD_INPUT
+export OS_REGION_NAME="east"
+if [ -z "$OS_REGION_NAME" ]; then unset OS_REGION_NAME; fi
+export OS_INTERFACE=public
+export OS_IDENTITY_API_VERSION=3
+"#;
+
+const YAML: &str = "clouds:
+  prod:
+    auth:
+      auth_url: https://keystone.test:5000/v3/  # Keystone
+      username: ada
+      project_id: 0123
+      user_domain_name: 'people'
+    regions: [east, {name: west}]
+    identity_api_version: 3
+    metrics: {statsd: {port: 8125}}
+";
+
+const CONF: &str = "; for the cloud controller
+[global]
+Auth-URL = https://keystone.test:5000/v2.0
+username=ada ; not the admin
+tenant-id = \"0123\"
+domain-name = people
+region = east
+os-endpoint-type = publicURL
+[LoadBalancer]
+region = other
+";
+
+fn ada(password: &str) -> Value {
+    json!({
+        "authUrl": URL, "password": {"user": {"name": "ada", "domain": {"name": "people"}}, "secret": password},
+        "scope": {"project": {"id": "0123"}}, "region": "east", "interface": "public",
+    })
+}
+
+fn variables(pairs: &str) -> Variables {
+    pairs.split(' ').filter_map(|pair| pair.split_once('=')).map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+fn from_variables(pairs: &str) -> Result<Value> {
+    CredentialArgs::default().load_from(&variables(pairs), &|_, _| None).map(|read| json!(read))
+}
+
+/// Reads the first of `files` by the option that its name calls for. Whoever is asked types `typed`.
+fn from_files(files: &[(&str, &str)], ambient: &str, typed: Option<&str>) -> Result<Value> {
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    let at = |name: &str| Some(folder.path().join(name)).filter(|_| files[0].0 == name);
+    let args = CredentialArgs { os_cloud: Some("prod".into()), openrc: at("openrc"), cloud_conf: at("cloud.conf") };
+    let ambient = variables(&format!("{ambient} OS_CLIENT_CONFIG_FILE={}/clouds.yaml", folder.path().display()));
+    args.load_from(&ambient, &|_, _| typed.map(Secret::new)).map(|read| json!(read))
+}
+
+fn password_in(lines: &str) -> Result<String> {
+    let settings = openrc::parse(lines, Path::new("openrc"), &variables("HOME=/home/ada SET=x"))?;
+    Ok(settings.get("password").unwrap_or_default().into())
+}
+
+#[test]
+fn every_format_reads_alike_however_it_was_saved() {
+    for (name, text) in [("openrc", HORIZON), ("clouds.yaml", YAML), ("cloud.conf", CONF)] {
+        for saved in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n")), text.replace('\n', " \n\n")] {
+            assert_eq!(from_files(&[(name, &saved)], "", Some(" typed")), Ok(ada(" typed")), "{saved}");
+        }
+    }
+}
+
+#[test]
+fn both_dialects_of_variables_are_read() {
+    let common = format!("OS_AUTH_URL={URL}\r OS_USERNAME=ada OS_PASSWORD=p\r OS_REGION_NAME=east");
+    for rest in [
+        "OS_USER_DOMAIN_NAME=people OS_PROJECT_ID=0123 OS_TENANT_ID=stale OS_PROJECT_NAME=shop OS_DOMAIN_ID=other",
+        "OS_DOMAIN_NAME=people OS_TENANT_ID=0123 OS_ENDPOINT_TYPE=publicURL OS_USER_DOMAIN_ID= OS_TOKEN=stale",
+    ] {
+        assert_eq!(from_variables(&format!("{common} {rest}")), Ok(ada("p")));
+    }
+    assert_eq!(from_variables("OS_REGION_NAME=east PATH=/bin"), Ok(Value::Null));
+}
+
+#[test]
+fn domains_stay_apart_and_go_by_id_or_by_name_but_not_both() {
+    let read = from_variables(&format!(
+        "OS_AUTH_URL={URL} OS_USERNAME=ada OS_PASSWORD=p OS_USER_DOMAIN_NAME=people OS_USER_DOMAIN_ID=77 \
+         OS_PROJECT_NAME=shop OS_PROJECT_DOMAIN_NAME=teams OS_TENANT_ID=stale"
+    ));
+    let read = read.unwrap();
+    assert_eq!(read["password"]["user"], json!({"name": "ada", "domain": {"id": "77"}}));
+    assert_eq!(read["scope"]["project"], json!({"name": "shop", "domain": {"name": "teams"}}));
+}
+
+#[test]
+fn an_application_credential_asks_for_no_scope() {
+    let read = from_variables(&format!(
+        "OS_AUTH_URL={URL} OS_APPLICATION_CREDENTIAL_ID=a OS_APPLICATION_CREDENTIAL_SECRET=s OS_PROJECT_ID=p OS_USERID=u"
+    ));
+    assert_eq!(
+        read,
+        Ok(json!({"authUrl": URL, "applicationCredential": {"id": "a", "secret": "s"}, "interface": "public"}))
+    );
+}
+
+#[test]
+fn what_is_missing_or_unusable_is_named_as_the_source_spells_it() {
+    for (pairs, cause) in [
+        ("OS_PASSWORD=p", "OS_AUTH_URL is not set"),
+        ("OS_AUTH_URL=keystone.test:5000", "OS_AUTH_URL is not Keystone's address"),
+        ("OS_AUTH_URL=http://k OS_USERNAME=ada", "OS_PASSWORD is not set"),
+        ("OS_AUTH_URL=http://k OS_APPLICATION_CREDENTIAL_NAME=n OS_APPLICATION_CREDENTIAL_SECRET=s", "OS_USERNAME is"),
+        ("OS_AUTH_URL=http://k OS_AUTH_TYPE=v3oidcpassword", "\"v3oidcpassword\", which a machine cannot"),
+        ("OS_AUTH_URL=http://k OS_TOKEN=t OS_INTERFACE=private", "the interface is \"private\""),
+        ("OS_AUTH_URL=http://k OS_TOKEN=t OS_CACERT=/dev/null", "OS_CACERT /dev/null: it holds no certificate"),
+        ("OS_AUTH_URL=http://k OS_TOKEN=t OS_CACERT=/dev/zero", "larger than 1 MiB"),
+    ] {
+        let error = from_variables(pairs).unwrap_err();
+        assert!(error.message.contains(cause) && error.fix.is_some(), "{error}");
+    }
+    let error = from_files(&[("cloud.conf", "[Global]\nusername=ada")], "", None).unwrap_err();
+    assert!(error.message.ends_with("cloud.conf: auth-url is not set"));
+    let error = from_files(&[("clouds.yaml", "clouds: {dev: {}, test: }")], "", None).unwrap_err();
+    assert!(error.message.ends_with(r#"has no cloud "prod"; it has "dev", "test""#), "{error}");
+}
+
+#[test]
+fn a_password_is_asked_for_once_and_borrowed_only_from_the_same_cloud_and_user() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("rc"), HORIZON).unwrap();
+    let questions = RefCell::new(Vec::new());
+    let args = CredentialArgs { openrc: Some(folder.path().join("rc")), ..CredentialArgs::default() };
+    let ask = |question: &str, is_secret| {
+        questions.borrow_mut().push((question.to_owned(), is_secret));
+        None
+    };
+    assert!(args.load_from(&Variables::new(), &ask).unwrap_err().message.ends_with("none was given"));
+    assert_eq!(questions.into_inner(), [("OpenStack password of \"ada\"".to_owned(), true)]);
+
+    for (ambient, used) in [("", "set"), ("OS_AUTH_URL=https://other.test", "typed"), ("OS_USERNAME=bob", "typed")] {
+        let ambient = format!("OS_PASSWORD=set {ambient}");
+        assert_eq!(from_files(&[("openrc", HORIZON)], &ambient, Some("typed")), Ok(ada(used)));
+    }
+}
+
+#[test]
+fn secure_yaml_lies_over_clouds_yaml_and_a_profile_under_it() {
+    let clouds = "base: &base {region_name: east, profile: site}\nclouds:\n  prod:\n    <<: *base\n    auth: \
+                  {username: ada, password: old, project_id: 0123}";
+    let files = [
+        ("clouds.yaml", clouds),
+        ("secure.yaml", "clouds: {prod: {auth: {password: 1e3}}}"),
+        (
+            "clouds-public.yaml",
+            "public-clouds: {site: {auth: {auth_url: 'https://keystone.test:5000', domain_name: people}}}",
+        ),
+    ];
+    assert_eq!(from_files(&files, "", None), Ok(ada("1e3")));
+    assert_eq!(from_files(&files, "OS_REGION_NAME=west", None).unwrap()["region"], "west");
+    for pointer in [("cloud.conf", "[Global]\nuse-clouds = true\ncloud = prod"), ("openrc", "export OS_CLOUD=prod")] {
+        assert_eq!(from_files(&[&[pointer], &files[..]].concat(), "", None), Ok(ada("1e3")));
+    }
+}
+
+#[test]
+fn a_broken_file_is_refused_by_line_without_its_password() {
+    for (name, text, cause) in [
+        ("clouds.yaml", "clouds:\n  prod:\n    auth:\n      password: *hunter2\n", "line 4: it is not YAML"),
+        ("clouds.yaml", "clouds:\n  prod:\n    auth:\n      password: {hunter2}\n", "line 4: it is not YAML"),
+        ("clouds.yaml", "clouds:\n  prod:\n\tauth: {password: hunter2}\n", "line 3: it is indented with a tab"),
+        (
+            "clouds.yaml",
+            "clouds:\n  prod:\n    password: hunter2\n    password: hunter2\n",
+            "line 4: a key is there twice",
+        ),
+        ("cloud.conf", "[Global]\npassword = hunter2#1\n", "line 2: a # or ; outside double quotes"),
+        ("cloud.conf", "[Global]\npassword = #hunter2\n", "line 2: a # or ; outside double quotes"),
+        ("cloud.conf", "[Global]\npassword = \"hunter2\n", "line 2: a double quote is not closed"),
+        ("cloud.conf", "[Global]\npassword = hunter2\\x\n", "line 2: it has a backslash"),
+        ("cloud.conf", "[Global]\npassword: hunter2\n", "line 2: it has no `=`"),
+        ("cloud.conf", "[Global]\npassword: hunter2==\n", "line 2: it has no `=`"),
+        ("openrc", "\nexport OS_PASSWORD='hunter2\n", "line 2: a quote or bracket is not closed"),
+    ] {
+        let error = from_files(&[(name, text)], "", None).unwrap_err().to_string();
+        assert!(error.contains(cause) && !error.contains("hunter2"), "{text}: {error}");
+    }
+}
+
+#[test]
+fn an_openrc_gives_what_a_shell_would() {
+    for (lines, password) in [
+        (r#"export OS_PASSWORD="a\$b\"c\\d\e'f""#, r#"a$b"c\d\e'f"#),
+        ("OS_PASSWORD=a#b\\ c # note\nexport OS_PASSWORD", "a#b c"),
+        ("declare -x OS_PASSWORD=$'a\\'b'", "a'b"),
+        ("export OS_USERNAME=u \\\n  OS_PASSWORD=\"cost$\";export A=b", "cost$"),
+        ("P=one; export OS_PASSWORD=${P}-$SET-${NONE:-two}", "one-x-two"),
+        ("export OS_USERNAME=u OS_PASSWORD=~/p", "/home/ada/p"),
+        ("for k in $( set | awk '{FS=\"=\"} /^OS_)/ {print $1}' ); do unset $k ; done\nOS_PASSWORD=p", "p"),
+        ("if [ -n \"$NONE\" ]\nthen OS_PASSWORD=a\nelif test -n $SET; then OS_PASSWORD=b\nelse OS_PASSWORD=c\nfi", "b"),
+        ("[[ -z $NONE ]] && export OS_PASSWORD=a\n[ -z \"$NONE\" ] || OS_PASSWORD=b", "a"),
+        ("OS_PASSWORD=p\nif [ \"$A\" = b ]; then export PS1=\"$(whoami) `date`\"; fi", "p"),
+        ("OS_PASSWORD=p\nunset OS_PASSWORD", ""),
+    ] {
+        assert_eq!(password_in(lines).as_deref(), Ok(password), "{lines}");
+    }
+}
+
+#[test]
+fn an_openrc_is_never_run_and_never_guessed_at() {
+    let folder = tempfile::tempdir().unwrap();
+    let ran = folder.path().join("ran");
+    for (lines, cause) in [
+        (format!("touch {0}\nexport OS_PASSWORD=$(touch {0})", ran.display()).as_str(), "comes from a command"),
+        ("export OS_PASSWORD=\"pa$hunter2\"", "names a variable which is not set"),
+        ("export OS_PASSWORD=pa$$hunter2", "a $ that the shell would replace"),
+        ("export OS_PASSWORD=pa;hunter2", "a character outside quotes"),
+        ("export OS_PASSWORD=pa&hunter2", "a character outside quotes"),
+        ("export OS_PASSWORD=pa hunter2", "a space outside quotes"),
+        ("export OS_PASSWORD = hunter2", "a space before its ="),
+        ("export OS_PASSWORD=“hunter2”", "typographic quotes"),
+        ("OS_PASSWORD=\"hunter2\nOS_USERNAME=ada\"", "runs on into the next line"),
+        ("if [ $(id -u) = 0 ]; then OS_PASSWORD=hunter2; fi", "depends on a condition"),
+        ("case $1 in\n a) export OS_PASSWORD=hunter2 ;;\nesac", "depends on a condition"),
+        ("prod() {\n export OS_PASSWORD=hunter2\n}", "depends on a condition"),
+        (&format!("A=12345678\n{}OS_PASSWORD=$A", "A=$A$A\n".repeat(60)), "longer than 8 KiB"),
+    ] {
+        let error = password_in(lines).unwrap_err().to_string();
+        assert!(error.contains(cause) && !error.contains("hunter2"), "{lines}: {error}");
+    }
+    assert!(!ran.exists());
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn any_password_survives_each_formats_quoting(password in r#"[a-z0-9$;#%\\`'" =&|(){}~!*:ö]{1,12}"#) {
+        let escaped = |odd: &str| password.chars().flat_map(|c| odd.contains(c).then_some('\\').into_iter().chain([c])).collect::<String>();
+        for quoted in [format!("'{}'", password.replace('\'', r"'\''")), format!("\"{}\"", escaped("$`\"\\")), escaped("$;#\\`'\" &|()~")] {
+            prop_assert_eq!(password_in(&format!("export OS_PASSWORD={quoted}")), Ok(password.clone()));
+        }
+        let conf = CONF.replace("[Load", &format!("password = \"{}\" # note\n[Load", escaped("\"\\")));
+        let yaml = YAML.replace("    regions", &format!("      password: '{}'\n    regions", password.replace('\'', "''")));
+        for file in [("cloud.conf", conf.as_str()), ("clouds.yaml", &yaml)] {
+            prop_assert_eq!(from_files(&[file], "", None), Ok(ada(&password)));
+        }
+    }
+
+    #[test]
+    fn any_text_is_read_or_refused_with_a_fix(text in r#"(export |OS_PASSWORD=|password=|\[Global\]|if |then |fi|else|read |[\n;&|$(){}\\`'"\[\] =é#]){0,24}"#) {
+        let path = Path::new("file");
+        for outcome in [openrc::parse(&text, path, &Variables::new()), cloud_conf::parse(&text, path)] {
+            prop_assert!(outcome.err().is_none_or(|error| error.fix.is_some()));
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Servers and volumes, as Nova and Cinder report them.
+
+use keelson::openstack::{Address, Attach, Server};
+use keelson_tests::Service;
+
+use crate::relay::Relay;
+use crate::{assert_says, cloud, session};
+
+#[tokio::test]
+async fn servers_and_volumes_are_listed_across_pages_and_attached() {
+    let cloud = cloud(&[Service::Nova, Service::Cinder]);
+    let relay = Relay::start().await;
+    let session = session(&cloud, &relay.policy);
+    let servers = ["a", "b", "c"].map(|name| cloud.create_server(name, &[("keelson-group", "masters")]));
+    let volumes = ["a", "b", "c", "d"].map(|member| cloud.create_volume(&[("keelson-etcd-member", member)]));
+    cloud.add_floating_ip(&servers[0], "203.0.113.5");
+
+    let address = |ip: String, floating| Address { network: "lab".into(), ip: ip.parse().unwrap(), floating };
+    let first = Server {
+        id: servers[0].id.clone(),
+        name: "a".into(),
+        status: "ACTIVE".into(),
+        metadata: [("keelson-group".into(), "masters".into())].into(),
+        zone: Some("az-1".into()),
+        addresses: vec![address(servers[0].address.to_string(), false), address("203.0.113.5".into(), true)],
+    };
+    assert_eq!(session.server(&first.id).await.unwrap().as_ref(), Some(&first));
+    let listed = session.servers().await.unwrap();
+    assert!(listed.len() == 3 && listed.contains(&first), "{listed:?}");
+    let mut members: Vec<_> =
+        session.volumes().await.unwrap().into_iter().flat_map(|v| v.metadata.into_values()).collect();
+    members.sort();
+    assert_eq!(members, ["a", "b", "c", "d"]);
+    assert_eq!(relay.count("marker="), 3);
+
+    for unknown in ["00000000-0000-4000-8000-000000000000", "detail", "../flavors/small"] {
+        assert_eq!(session.server(unknown).await, Ok(None));
+        assert_eq!(session.volume(unknown).await, Ok(None));
+    }
+    relay.fail("/servers/", &[404]);
+    assert!(assert_says(session.server(&first.id).await, "not as Nova does").is_passing());
+
+    assert_eq!(session.attach(&first.id, &volumes[0]).await, Ok(Attach::Accepted));
+    cloud.wait_for_volume(&volumes[0], "in-use");
+    assert!(matches!(session.attach(&servers[1].id, &volumes[0]).await, Ok(Attach::Refused(_))));
+    let held = session.volume(&volumes[0]).await.unwrap().unwrap();
+    assert_eq!((held.attached_to, held.zone.as_deref(), held.size_gib), (vec![first.id], Some("nova"), 1));
+}

@@ -4,14 +4,20 @@ use std::fs;
 use std::net::Ipv4Addr;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::Value;
 
 use crate::{Lab, Outcome, PATIENCE, eventually, keelson_binary, repository, run};
 
+const NAMESPACES: &str = "lab/lab";
+const VM: &str = "vm/vm";
+
 pub struct Host {
     lab: Lab,
     id: String,
+    /// The script that runs it.
+    machine: &'static str,
     pub name: String,
     pub address: Ipv4Addr,
 }
@@ -20,7 +26,7 @@ impl Host {
     /// `metadata` is the config drive's meta_data.json.
     pub(crate) fn create(lab: &Lab, name: &str, address: Ipv4Addr, metadata: &Value) -> Self {
         let id = format!("host-{}", address.octets()[3]);
-        let host = Self { lab: lab.clone(), id, name: name.into(), address };
+        let host = Self { lab: lab.clone(), id, machine: NAMESPACES, name: name.into(), address };
         host.configure("--meta", "/dev/stdin", &metadata.to_string());
         host
     }
@@ -28,6 +34,14 @@ impl Host {
     /// Its name for `tests/lab/lab`.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// Makes it a real VM, with a kernel of its own and swap, and ten times slower. Of what a host that is
+    /// off is given, a VM gets only its user-data and its disks.
+    pub fn into_vm(mut self) -> Self {
+        self.machine = VM;
+        self.control(&["build"], "").ok();
+        self
     }
 
     /// Sets what cloud-init runs at the first boot.
@@ -74,7 +88,7 @@ impl Host {
 
     /// Powers on, and returns before user-data has run.
     pub fn boot(&self) -> &Self {
-        self.lab.control(&["boot", &self.id]).ok();
+        self.control(&["boot", &self.id], "").ok();
         self
     }
 
@@ -85,7 +99,7 @@ impl Host {
 
     /// Kills every process at once. Disks and options stay for the next [`Self::boot`].
     pub fn cut_power(&self) -> &Self {
-        self.lab.control(&["cut", &self.id]).ok();
+        self.control(&["cut", &self.id], "").ok();
         self
     }
 
@@ -101,8 +115,7 @@ impl Host {
     }
 
     pub fn sh_with_input(&self, script: &str, input: &str) -> Outcome {
-        let arguments = ["exec", &self.id, "bash", "-eo", "pipefail", "-c", script];
-        run(self.lab.script("lab/lab").args(arguments), input.as_bytes())
+        self.control(&["exec", &self.id, "bash", "-eo", "pipefail", "-c", script], input)
     }
 
     /// Reads a file of a running host.
@@ -134,10 +147,19 @@ impl Host {
 
     #[track_caller]
     pub fn wait_for_status(&self, what: &str, accept: impl Fn(&Value) -> bool) -> Value {
-        eventually(&format!("the status of {} to say {what}", self.name), PATIENCE, || {
+        eventually(&format!("the status of {} to say {what}", self.name), self.patience(), || {
             let outcome = self.sh("keelson status --output json");
             serde_json::from_str(&outcome.stdout).ok().filter(&accept).ok_or(outcome)
         })
+    }
+
+    /// How long a step of this host's boot may take.
+    pub fn patience(&self) -> Duration {
+        if self.machine == VM { PATIENCE * 6 } else { PATIENCE }
+    }
+
+    fn control(&self, arguments: &[&str], input: &str) -> Outcome {
+        run(self.lab.script(self.machine).args(arguments), input.as_bytes())
     }
 
     fn configure(&self, option: &str, value: &str, input: &str) -> &Self {
@@ -154,6 +176,7 @@ impl Drop for Host {
         }
         if !self.lab.is_kept() {
             // The lab's own end reports what could not be removed.
+            let _ = self.control(&["cut", &self.id], "");
             let _ = self.lab.control(&["destroy", &self.id]);
         }
     }

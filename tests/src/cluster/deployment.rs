@@ -31,7 +31,7 @@ pub struct Deployment {
 }
 
 impl Deployment {
-    /// `settings` is merged over what `init` writes and the lab needs.
+    /// `settings` is merged over what `init` writes and the lab needs; a null removes a field.
     pub fn publish(cloud: Cloud, credentials: &Credentials, source: Source, settings: Value) -> Self {
         let lab = cloud.lab();
         cloud.create_container(CONTAINER);
@@ -115,6 +115,7 @@ fn merge(base: &mut Value, patch: Value) {
     match patch {
         Value::Object(fields) if base.is_object() => {
             fields.into_iter().for_each(|(name, value)| merge(&mut base[name], value));
+            base.as_object_mut().unwrap().retain(|_, value| !value.is_null());
         }
         other => *base = other,
     }

@@ -4,26 +4,30 @@
 //! interface: the commands and the stored formats are. docs/architecture.md is the map.
 #![doc(hidden)]
 
-pub mod base;
-
-pub mod host;
-
-pub mod identity;
-
-pub mod volume;
-
-pub mod net;
-
-pub mod openstack;
-
-pub mod store;
-
+// What an operator writes and publishes.
+pub mod boot;
 pub mod spec;
-
-pub mod assets;
-
-pub mod pki;
-
 pub mod state;
 
+// What a node makes of it.
+pub mod apply;
+pub mod assets;
+pub mod etcd;
+pub mod identity;
+pub mod join;
+pub mod node;
+pub mod plan;
+pub mod volume;
+
+// The ways in.
 pub mod cli;
+pub mod daemon;
+
+// What all of these stand on.
+pub mod base;
+pub mod host;
+pub mod kube;
+pub mod net;
+pub mod openstack;
+pub mod pki;
+pub mod store;

@@ -1,6 +1,8 @@
 //! Shows downloads as bars on a terminal, and as a few plain lines in a log.
 
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -11,7 +13,10 @@ use crate::base::Error;
 const LINE_EVERY: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
-pub struct Progress(Style);
+pub struct Progress {
+    style: Style,
+    received: Arc<AtomicU64>,
+}
 
 #[derive(Clone)]
 enum Style {
@@ -23,15 +28,21 @@ enum Style {
 impl Progress {
     pub fn for_stderr() -> Self {
         let bars = MultiProgress::new();
-        Self(if io::stderr().is_terminal() && !bars.is_hidden() { Style::Bars(bars) } else { Style::Lines })
+        let style = if io::stderr().is_terminal() && !bars.is_hidden() { Style::Bars(bars) } else { Style::Lines };
+        Self { style, ..Self::hidden() }
     }
 
     pub fn hidden() -> Self {
-        Self(Style::Hidden)
+        Self { style: Style::Hidden, received: Arc::default() }
+    }
+
+    /// Rises for as long as any download flows.
+    pub fn received(&self) -> u64 {
+        self.received.load(Ordering::Relaxed)
     }
 
     pub(super) fn meter(&self, name: &str) -> Meter {
-        let bar = match &self.0 {
+        let bar = match &self.style {
             Style::Bars(bars) => {
                 let template = "{prefix:24} [{wide_bar}] {bytes:>10} / {total_bytes:10} {bytes_per_sec:>12}";
                 let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
@@ -41,13 +52,22 @@ impl Progress {
             Style::Hidden | Style::Lines => ProgressBar::hidden(),
         };
         let source = "this machine".to_owned();
-        Meter { style: self.0.clone(), name: name.to_owned(), source, bar, total: None, last_line: Instant::now() }
+        Meter {
+            style: self.style.clone(),
+            received: self.received.clone(),
+            name: name.to_owned(),
+            source,
+            bar,
+            total: None,
+            last_line: Instant::now(),
+        }
     }
 }
 
 /// One asset's progress.
 pub(super) struct Meter {
     style: Style,
+    received: Arc<AtomicU64>,
     name: String,
     source: String,
     bar: ProgressBar,
@@ -63,6 +83,7 @@ impl Meter {
     }
 
     pub fn reached(&mut self, length: u64) {
+        self.received.fetch_add(length.saturating_sub(self.bar.position()), Ordering::Relaxed);
         self.bar.set_position(length);
         if matches!(self.style, Style::Lines) && self.last_line.elapsed() >= LINE_EVERY {
             self.last_line = Instant::now();

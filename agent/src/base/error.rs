@@ -48,11 +48,29 @@ impl Error {
         self
     }
 
+    /// Adds a fix only if there is none yet.
+    #[must_use]
+    pub fn or_fix(mut self, fix: impl Into<String>) -> Self {
+        self.fix.get_or_insert_with(|| fix.into());
+        self
+    }
+
     /// Puts the larger thing that failed in front of the message.
     #[must_use]
     pub fn context(mut self, what: impl Display) -> Self {
         self.message = format!("{what}: {}", self.message);
         self
+    }
+
+    /// Of errors that each stop the work: the first that time cannot mend, or else the first.
+    pub fn worst(errors: Vec<Self>) -> Option<Self> {
+        errors.into_iter().min_by_key(Self::is_passing)
+    }
+
+    /// Of the errors of alternatives: every message, with the kind and the fix of the worst.
+    pub fn all(errors: Vec<Self>) -> Option<Self> {
+        let message = errors.iter().map(|error| error.message.as_str()).collect::<Vec<_>>().join("; ");
+        Self::worst(errors).map(|worst| Self { message, ..worst })
     }
 
     pub fn is_passing(&self) -> bool {

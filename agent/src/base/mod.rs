@@ -2,12 +2,14 @@
 
 pub mod text;
 
+mod clock;
 mod digest;
 mod error;
 mod format;
 mod random;
 mod secret;
 
+pub use clock::{timestamp, unix_seconds};
 pub use digest::Digest;
 pub use error::{Error, IoContext, Kind, Result};
 pub use format::{Document, to_yaml};

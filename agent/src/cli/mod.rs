@@ -1,10 +1,17 @@
 //! The command line: a file per command, which parses, calls and prints.
 
+mod api_proxy;
 mod check;
 mod gossip;
 mod init;
+mod kubeconfig;
 mod log;
+mod operator;
 mod output;
+mod publish;
+mod status;
+mod up;
+mod user_data;
 
 use std::process::ExitCode;
 
@@ -33,6 +40,25 @@ enum Command {
     Init(init::Args),
     /// Report everything that is wrong with a cluster.yaml
     Check(check::Args),
+    /// Write a signed revision of the cluster to its state store
+    Publish(publish::Args),
+    /// Print what a VM of one group boots with
+    UserData(user_data::Args),
+    /// Print a short-lived kubeconfig for an administrator
+    Kubeconfig(kubeconfig::Args),
+    /// Make this machine a node, on the newest revision
+    Up(up::Args),
+    /// Verify every byte of this node against its revision, and mend what differs
+    Repair(up::RepairArgs),
+    /// Tell whether this node is ready, or what it waits for
+    Status(status::Args),
+    /// List the nodes that gossip knows
+    Members,
+    /// Run the daemon, as keelson.service does
+    Run,
+    /// Run the loopback proxy to the API, as keelson-api-proxy.service does
+    #[command(hide = true)]
+    ApiProxy(api_proxy::Args),
     /// Run gossip DNS alone, on a host outside a cluster
     Gossip(gossip::Args),
 }
@@ -41,6 +67,15 @@ async fn dispatch(command: Command, output: Output) -> Result<()> {
     match command {
         Command::Init(args) => init::run(args, output).await,
         Command::Check(args) => check::run(args, output).await,
+        Command::Publish(args) => publish::run(args, output).await,
+        Command::UserData(args) => user_data::run(args, output).await,
+        Command::Kubeconfig(args) => kubeconfig::run(args, output).await,
+        Command::Up(args) => up::up(args, output).await,
+        Command::Repair(args) => up::repair(args, output).await,
+        Command::Status(args) => status::status(args, output).await,
+        Command::Members => status::members(output).await,
+        Command::Run => crate::daemon::run(up::live_root()?).await,
+        Command::ApiProxy(args) => api_proxy::run(args).await,
         Command::Gossip(args) => gossip::run(args).await,
     }
 }
@@ -58,8 +93,17 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<()> {
+    // Files get the modes that the plan gives them, whoever started the run.
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    crate::net::init();
     // One thread does all the waiting; hashing and unpacking have blocking threads of their own.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().at("start", "the runtime")?;
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    if matches!(cli.command, Command::Run) {
+        // The daemon's duties get a second one, since gossip must not stall while the node syncs a file.
+        builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(1);
+    }
+    let runtime = builder.enable_all().build().at("start", "the runtime")?;
     let outcome = runtime.block_on(dispatch(cli.command, cli.output));
     // A name lookup or a disk that hangs must not keep the process past its time-out.
     runtime.shutdown_background();

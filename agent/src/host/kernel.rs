@@ -47,6 +47,10 @@ pub fn sysctl(key: &str) -> Option<String> {
     fs::read_to_string(sysctl_path(key)?).ok().map(|value| single_spaced(&value))
 }
 
+pub fn can_set_sysctl(key: &str) -> bool {
+    sysctl_path(key).is_some_and(|path| OpenOptions::new().write(true).open(path).is_ok())
+}
+
 /// A setting that is already right is done, even where it cannot be written.
 pub fn set_sysctl(key: &str, value: &str) -> Result<()> {
     if sysctl(key) == Some(single_spaced(value)) {

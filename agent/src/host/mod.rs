@@ -7,6 +7,12 @@ pub mod preflight;
 pub mod resolver;
 pub mod selinux;
 
-mod root;
+pub mod systemd;
 
+mod own_binary;
+mod root;
+mod saved;
+
+pub use own_binary::{OWN_BINARY, own_digest};
 pub use root::{Root, write_atomically};
+pub use saved::Saved;

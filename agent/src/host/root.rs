@@ -90,6 +90,12 @@ impl Root {
         write_atomically(&self.locate(path), contents, mode)
     }
 
+    /// Leaves the file, and its time, alone if it already holds `contents`.
+    pub fn write_if_different(&self, path: impl AsRef<Path>, contents: &[u8], mode: u32) -> Result<()> {
+        let is_same = fs::read(self.locate(&path)).is_ok_and(|found| found == contents);
+        if is_same { Ok(()) } else { self.write(path, contents, mode) }
+    }
+
     /// Points a link at `target` atomically and durably.
     pub fn link(&self, path: impl AsRef<Path>, target: &Path) -> Result<()> {
         let real = self.locate(path);

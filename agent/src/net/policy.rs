@@ -29,6 +29,10 @@ impl Policy {
         Self::from_variables(|name| std::env::var(name).ok())
     }
 
+    pub fn uses_proxy_for(&self, url: &Url) -> bool {
+        url.scheme() != "file" && Routes::new(self).is_ok_and(|routes| routes.proxy_for(url).is_some())
+    }
+
     fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
         let read = |name: &str| {
             [name.to_owned(), name.to_uppercase()].iter().filter_map(|name| lookup(name)).find(|v| !v.trim().is_empty())

@@ -28,6 +28,13 @@ pub struct Server {
     pub addresses: Vec<Address>,
 }
 
+impl Server {
+    /// In lower case and without spaces around it, as the names in cluster.yaml are.
+    pub fn tag(&self, key: &str) -> Option<String> {
+        self.metadata.get(key).map(|value| value.trim().to_lowercase())
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
     pub network: String,

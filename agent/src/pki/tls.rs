@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::crypto::ring::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -25,7 +24,7 @@ pub fn client_builder(cas: &[String], own: Option<&Issued>) -> Result<reqwest::C
     for certificate in cas.iter().flat_map(|pem| CertificateDer::pem_slice_iter(pem.as_bytes())) {
         roots.add(certificate.map_err(failure)?).map_err(failure)?;
     }
-    let trusting = ClientConfig::builder_with_provider(Arc::new(default_provider()))
+    let trusting = ClientConfig::builder_with_provider(Arc::new(crate::net::crypto_provider()))
         .with_safe_default_protocol_versions()
         .map_err(failure)?
         .with_root_certificates(roots);
@@ -50,7 +49,7 @@ pub fn finish(builder: reqwest::ClientBuilder) -> Result<reqwest::Client> {
 
 pub fn server(own: &Issued) -> Result<Arc<ServerConfig>> {
     let (chain, key) = decode(own)?;
-    let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
+    let config = ServerConfig::builder_with_provider(Arc::new(crate::net::crypto_provider()))
         .with_safe_default_protocol_versions()
         .map_err(failure)?
         .with_no_client_auth()

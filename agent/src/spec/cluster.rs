@@ -132,6 +132,11 @@ impl Cluster {
         format!("api.internal.{}", self.name)
     }
 
+    /// Whether etcd's data is on a disk of its own, which keelson mounts.
+    pub fn has_etcd_volume(&self) -> bool {
+        self.cloud == Cloud::OpenStack || self.etcd.device.is_some()
+    }
+
     pub fn etcd_name(&self, member: &str) -> String {
         format!("etcd-{member}.internal.{}", self.name)
     }

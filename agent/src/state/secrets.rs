@@ -123,10 +123,8 @@ impl ClusterSecrets {
         let path = spec_file.with_file_name("cluster.secrets");
         let restore = "put the cluster.secrets that `keelson init` made for this cluster beside cluster.yaml";
         let contents = text::read(&path, SIZE_LIMIT).map_err(|error| Error::invalid(error.message).fix(restore))?;
-        let secrets = Self::from_yaml(&contents, path.display()).map_err(|error| match error.fix {
-            Some(_) => error,
-            None => error.fix("correct that line, or restore the file from its backup"),
-        })?;
+        let secrets = Self::from_yaml(&contents, path.display())
+            .map_err(|error| error.or_fix("correct that line, or restore the file from its backup"))?;
         if secrets.cluster != name {
             let message = format!("{} is of the cluster {}, not of {name}", path.display(), secrets.cluster);
             return Err(Error::invalid(message).fix(format!("{restore}; a cluster cannot be renamed")));

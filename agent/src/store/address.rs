@@ -42,6 +42,10 @@ impl StoreUrl {
         }
     }
 
+    pub fn is_missing_folder(&self) -> bool {
+        matches!(self, Self::File(folder) if !folder.is_dir())
+    }
+
     pub fn is_swift(&self) -> bool {
         matches!(self, Self::Swift(_))
     }

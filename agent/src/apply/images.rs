@@ -1,0 +1,60 @@
+//! Image archives, loaded into containerd.
+
+use std::fs::File;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{Applier, Change};
+use crate::base::Result;
+use crate::host::command;
+use crate::plan::paths::CONTAINERD_SOCKET;
+
+const INDEX_LIMIT: u64 = 1 << 20;
+
+pub(super) async fn apply(applier: &Applier<'_>, archive: &str, ctr: &str) -> Result<Option<Change>> {
+    let images = async |words: &[&str]| {
+        command::run(ctr, &[&["--address", CONTAINERD_SOCKET, "--namespace", "k8s.io", "images"], words].concat()).await
+    };
+    let reason = if applier.journal.borrow().has_image(archive) {
+        // kubelet collects unused images, and containerd's disk can be replaced.
+        let listed = images(&["list", "--quiet"]).await.unwrap_or_default();
+        let is_gone = |name: &String| !listed.lines().any(|line| line.ends_with(name.as_str()));
+        match names_in(archive.as_ref()).into_iter().find(is_gone) {
+            Some(name) => format!("containerd no longer has {name}"),
+            None => return Ok(None),
+        }
+    } else {
+        "not loaded".into()
+    };
+    if !applier.dry_run {
+        images(&["import", archive])
+            .await
+            .map_err(|error| error.fix("each of `images` must be an OCI or Docker archive"))?;
+        applier.journal.borrow_mut().add_image(archive);
+        applier.save_journal()?;
+    }
+    Ok(Some(Change::because(reason)))
+}
+
+/// The image names in an OCI or Docker archive; none if it cannot be read as one.
+fn names_in(archive: &Path) -> Vec<String> {
+    let Ok(mut archive) = File::open(archive).map(tar::Archive::new) else { return Vec::new() };
+    let mut names = Vec::new();
+    for entry in archive.entries_with_seek().into_iter().flatten().map_while(|entry| entry.ok()) {
+        let path = entry.path_bytes();
+        let is_index = matches!(path.strip_prefix(b"./").unwrap_or(&path), b"index.json" | b"manifest.json");
+        if !is_index || entry.size() > INDEX_LIMIT {
+            continue;
+        }
+        let index: Value = serde_json::from_reader(std::io::BufReader::new(entry)).unwrap_or_default();
+        let oci = items(&index["manifests"]).map(|manifest| &manifest["annotations"]["io.containerd.image.name"]);
+        let docker = items(&index).flat_map(|image| items(&image["RepoTags"]));
+        names.extend(oci.chain(docker).filter_map(Value::as_str).map(str::to_owned));
+    }
+    names
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

@@ -1,0 +1,108 @@
+//! What one run leaves for the next: the restarts it owes, and the files it has written.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Digest, Document, Result};
+use crate::host::{Root, Saved};
+use crate::plan::{Service, Step};
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Entries {
+    /// By service, a changed input that it has not yet been restarted for.
+    owed_restarts: BTreeMap<String, String>,
+    /// With the hash of what was planned there.
+    files: BTreeMap<String, Digest>,
+    /// The archives that containerd has loaded.
+    images: BTreeSet<String>,
+}
+
+impl Document for Entries {
+    const FORMAT: u32 = 1;
+}
+
+impl Saved for Entries {
+    const PATH: &str = "/var/lib/keelson/applied.json";
+}
+
+pub(super) struct Journal {
+    entries: Entries,
+    on_disk: Entries,
+    services: Vec<Service>,
+}
+
+impl Journal {
+    pub fn load(root: &Root) -> Result<Self> {
+        let entries = Entries::load(root)?.unwrap_or_default();
+        Ok(Self { on_disk: entries.clone(), entries, services: Vec::new() })
+    }
+
+    pub fn save(&mut self, root: &Root) -> Result<()> {
+        if self.entries != self.on_disk {
+            self.entries.save(root)?;
+            self.on_disk = self.entries.clone();
+        }
+        Ok(())
+    }
+
+    /// Learns which services read which paths.
+    pub fn watch(&mut self, steps: &[Step]) {
+        let service = |step: &Step| if let Step::Service(service) = step { Some(service.clone()) } else { None };
+        self.services = steps.iter().filter_map(service).collect();
+    }
+
+    pub fn owe_for(&mut self, path: &str) {
+        let readers = self.services.iter().filter(|service| service.inputs.iter().any(|input| input == path));
+        for name in readers.map(|service| service.name).collect::<Vec<_>>() {
+            self.owe(name, path);
+        }
+    }
+
+    pub fn owe(&mut self, service: &str, because: &str) {
+        self.entries.owed_restarts.entry(service.into()).or_insert_with(|| because.into());
+    }
+
+    pub fn owed(&self, service: &str) -> Option<String> {
+        self.entries.owed_restarts.get(service).cloned()
+    }
+
+    /// Whether a restart was owed.
+    pub fn settle(&mut self, service: &str) -> bool {
+        self.entries.owed_restarts.remove(service).is_some()
+    }
+
+    pub fn has_image(&self, archive: &str) -> bool {
+        self.entries.images.contains(archive)
+    }
+
+    pub fn add_image(&mut self, archive: &str) {
+        self.entries.images.insert(archive.into());
+    }
+
+    /// Takes note of the plan's files, and returns those of earlier plans that should now go.
+    /// One that somebody has changed since is theirs, and stays.
+    pub fn stale_files(&mut self, root: &Root, steps: &[Step]) -> Vec<String> {
+        let planned = steps.iter().filter_map(|step| match step {
+            Step::File { path, contents, .. } => Some((path.clone(), Digest::of(contents.expose()))),
+            _ => None,
+        });
+        let planned: BTreeMap<_, _> = planned.collect();
+        self.entries.files.retain(|path, digest| {
+            !planned.contains_key(path)
+                && root.read(path).ok().flatten().is_some_and(|found| Digest::of(found) == *digest)
+        });
+        let stale = self.entries.files.keys().cloned().collect();
+        self.entries.files.extend(planned);
+        // A tag may have moved since, so an archive that comes back is loaded again.
+        let is_planned =
+            |loaded: &String| steps.iter().any(|step| matches!(step, Step::Image { archive, .. } if archive == loaded));
+        self.entries.images.retain(is_planned);
+        stale
+    }
+
+    pub fn forget_file(&mut self, path: &str) {
+        self.entries.files.remove(path);
+    }
+}

@@ -1,0 +1,116 @@
+//! Makes a plan true, changing only what differs. This is the only code that writes a node's configuration.
+//!
+//! A run can be killed anywhere and the next one finishes it: every file is replaced atomically,
+//! and a restart is recorded as owed before the file that calls for it changes.
+
+mod certificates;
+mod downloads;
+mod files;
+mod images;
+mod journal;
+mod kernel;
+mod report;
+mod services;
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+
+use crate::assets::{Depth, Fetcher};
+use crate::base::Result;
+use crate::host::{Root, selinux};
+use crate::plan::Step;
+pub use certificates::Issuer;
+use journal::Journal;
+pub use report::{Change, Report, StepReport};
+pub use services::Health;
+
+pub struct Applier<'a> {
+    root: &'a Root,
+    dry_run: bool,
+    report: &'a Report,
+    journal: RefCell<Journal>,
+    /// For SELinux to label.
+    written: RefCell<Vec<PathBuf>>,
+}
+
+impl<'a> Applier<'a> {
+    pub fn new(root: &'a Root, dry_run: bool, report: &'a Report) -> Result<Self> {
+        let journal = RefCell::new(Journal::load(root)?);
+        Ok(Self { root, dry_run, report, journal, written: RefCell::default() })
+    }
+
+    /// The first stage: assets, side by side. Nothing that is in use changes yet.
+    pub async fn download(&self, steps: &[Step], fetcher: &Fetcher, depth: Depth) -> Result<()> {
+        downloads::apply(self, steps, fetcher, depth).await
+    }
+
+    /// Adds a step for each file that an earlier plan wrote and this one lacks.
+    pub fn add_removals(&self, steps: &mut Vec<Step>) -> Result<()> {
+        let stale = self.journal.borrow_mut().stale_files(self.root, steps);
+        steps.extend(stale.into_iter().map(|path| Step::Absent { path }));
+        self.save_journal()
+    }
+
+    /// The second stage: files, links, certificates and the kernel.
+    pub async fn configure(&self, steps: &[Step], issuer: &Issuer<'_>) -> Result<()> {
+        self.journal.borrow_mut().watch(steps);
+        for step in steps {
+            let change = match step {
+                Step::Programs { from, into, .. } => files::programs(self, from, into)?,
+                Step::Directory { path, mode } => files::directory(self, path, *mode)?,
+                Step::File { path, mode, contents } => files::file(self, path, *mode, contents)?,
+                Step::Absent { path } => files::absent(self, path)?,
+                Step::Link { path, target } => files::link(self, path, target.as_ref())?,
+                Step::Certificate { stem, profile } => certificates::apply(self, stem, profile, issuer)?,
+                Step::Module { name, required } if self.root.is_live() => kernel::module(self, name, *required).await?,
+                Step::Sysctl { key, value, required } if self.root.is_live() => {
+                    kernel::sysctl(self, key, value, *required)?
+                }
+                _ => continue,
+            };
+            self.note(step, change);
+        }
+        selinux::relabel(self.root, &self.written.take()).await
+    }
+
+    /// The third stage: services and images. `itself` is a unit that is running this code:
+    /// its restart is left to [`Applier::restart_itself`].
+    pub async fn start(&self, steps: &[Step], health: &impl Health, itself: Option<&str>) -> Result<()> {
+        if self.root.is_live() { services::apply(self, steps, health, itself).await } else { Ok(()) }
+    }
+
+    pub async fn restart_itself(&self, unit: &str) -> Result<()> {
+        if self.journal.borrow_mut().settle(unit) {
+            self.save_journal()?;
+            crate::host::systemd::restart_later(unit).await?;
+        }
+        Ok(())
+    }
+
+    /// Records the restarts that a change of `path` calls for, and then makes it.
+    fn change(&self, path: &str, write: impl FnOnce(&Root) -> Result<()>) -> Result<()> {
+        self.owe_restarts(path)?;
+        if self.dry_run {
+            return Ok(());
+        }
+        write(self.root)?;
+        self.written.borrow_mut().push(path.into());
+        Ok(())
+    }
+
+    fn owe_restarts(&self, path: &str) -> Result<()> {
+        if self.root.is_live() {
+            self.journal.borrow_mut().owe_for(path);
+        }
+        self.save_journal()
+    }
+
+    fn save_journal(&self) -> Result<()> {
+        if self.dry_run { Ok(()) } else { self.journal.borrow_mut().save(self.root) }
+    }
+
+    fn note(&self, step: &Step, change: Option<Change>) {
+        let (kind, name) = step.label();
+        self.report.note(kind, name, change);
+    }
+}

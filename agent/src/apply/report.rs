@@ -1,0 +1,64 @@
+//! What a run found and changed, gathered over all its attempts.
+
+use std::cell::RefCell;
+
+use serde::Serialize;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Change {
+    pub reason: String,
+    /// Never of a secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+}
+
+impl Change {
+    pub fn because(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), diff: None }
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct StepReport {
+    pub kind: &'static str,
+    pub name: String,
+    pub changed: bool,
+    #[serde(flatten)]
+    pub change: Option<Change>,
+}
+
+#[derive(Default)]
+pub struct Report {
+    steps: RefCell<Vec<StepReport>>,
+    warnings: RefCell<Vec<String>>,
+}
+
+impl Report {
+    /// A step keeps the first change noted for it: a later attempt finds it done.
+    pub fn note(&self, kind: &'static str, name: &str, change: Option<Change>) {
+        let entry = StepReport { kind, name: name.into(), changed: change.is_some(), change };
+        let mut steps = self.steps.borrow_mut();
+        match steps.iter_mut().find(|step| step.kind == kind && step.name == name) {
+            Some(step) if step.changed => {}
+            Some(step) => *step = entry,
+            None => steps.push(entry),
+        }
+    }
+
+    /// Logs it, once in a run.
+    pub fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.borrow_mut();
+        if !warnings.contains(&warning) {
+            tracing::warn!("{warning}");
+            warnings.push(warning);
+        }
+    }
+
+    pub fn steps(&self) -> Vec<StepReport> {
+        self.steps.borrow().clone()
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.borrow().clone()
+    }
+}

@@ -1,0 +1,29 @@
+//! `keelson api-proxy`, which keelson-api-proxy.service runs.
+
+use std::path::PathBuf;
+
+use crate::base::{IoContext, Result};
+use crate::daemon::api_proxy::{self, Settings};
+use crate::host::Root;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The port on 127.0.0.1
+    #[arg(long)]
+    port: u16,
+    /// The port of the masters' API servers
+    #[arg(long)]
+    api_port: u16,
+    /// The CA bundle that health checks trust
+    #[arg(long, value_name = "FILE")]
+    ca: PathBuf,
+    /// Use this machine's own API server whenever it is ready
+    #[arg(long)]
+    prefer_local: bool,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let cas = vec![std::fs::read_to_string(&args.ca).at("read", &args.ca)?];
+    let settings = Settings { port: args.port, api_port: args.api_port, cas, prefer_local: args.prefer_local };
+    match api_proxy::run(Root::live(), settings).await? {}
+}

@@ -1,0 +1,79 @@
+//! What an operator's commands have in common: cluster.yaml, its secrets, and the way to the cloud.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::base::Result;
+use crate::net::{Http, Policy};
+use crate::openstack::{CredentialArgs, Credentials, Session};
+use crate::spec::{self, Cloud, Cluster};
+use crate::state::ClusterSecrets;
+use crate::store::{self, S3Credentials, Store, StoreUrl};
+
+#[derive(clap::Args)]
+pub struct ClusterArgs {
+    /// The cluster's spec; cluster.secrets lies beside it
+    #[arg(default_value = "cluster.yaml")]
+    file: PathBuf,
+    #[command(flatten)]
+    credentials: CredentialArgs,
+}
+
+#[derive(clap::Args)]
+pub struct StateArg {
+    /// The state store: swift://CONTAINER/PREFIX, s3://BUCKET/PREFIX, file:///FOLDER or http(s)://HOST/PREFIX
+    // Parsed here and not by clap, which would echo a URL with a password in it.
+    #[arg(long, env = "KEELSON_STATE", value_name = "URL", hide_env_values = true)]
+    state: String,
+}
+
+impl StateArg {
+    pub fn url(&self) -> Result<StoreUrl> {
+        self.state.parse()
+    }
+}
+
+pub struct Operator {
+    pub spec: Cluster,
+    pub secrets: ClusterSecrets,
+    /// Each only if this cluster has a use for it: what else is in the environment goes nowhere.
+    pub openstack: Option<Credentials>,
+    pub s3: Option<S3Credentials>,
+    policy: Policy,
+}
+
+impl Operator {
+    pub fn load(args: &ClusterArgs) -> Result<Self> {
+        let spec = spec::load(&args.file)?;
+        let secrets = ClusterSecrets::load_beside(&args.file, &spec.name)?;
+        let policy = Policy { certificates: spec.trust.certificates.clone(), ..Policy::from_environment() };
+        Ok(Self { spec, secrets, openstack: None, s3: None, policy })
+    }
+
+    pub fn read_credentials(&mut self, args: &ClusterArgs, state: Option<&StoreUrl>) -> Result<()> {
+        if self.spec.cloud == Cloud::OpenStack || state.is_some_and(StoreUrl::is_swift) {
+            self.openstack = args.credentials.load()?;
+        }
+        if state.is_some_and(StoreUrl::is_s3) {
+            self.s3 = S3Credentials::from_environment()?;
+        }
+        Ok(())
+    }
+
+    /// Those that masters can be given. A token would expire under them.
+    pub fn lasting_credentials(&self) -> Option<Credentials> {
+        self.openstack.clone().filter(|credentials| !credentials.is_token())
+    }
+
+    pub fn http(&self) -> Result<Http> {
+        Http::new(&self.policy)
+    }
+
+    pub fn session(&self) -> Result<Option<Session>> {
+        self.openstack.clone().map(|credentials| Session::new(credentials, &self.policy)).transpose()
+    }
+
+    pub fn store(&self, url: &StoreUrl) -> Result<Arc<dyn Store>> {
+        store::open(url, &self.http()?, self.session()?.as_ref(), self.s3.as_ref())
+    }
+}

@@ -1,0 +1,90 @@
+//! `keelson up` and `keelson repair`
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::Output;
+use crate::apply::StepReport;
+use crate::base::{Error, Result};
+use crate::host::Root;
+use crate::identity::Overrides;
+use crate::node::{Goal, Run, Sessions};
+use crate::plan::paths::BOOT_CONFIG;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The boot config [default: /etc/keelson/boot.yaml]
+    #[arg(long, value_name = "FILE")]
+    conf: Option<PathBuf>,
+    #[command(flatten)]
+    common: RepairArgs,
+    /// A config drive's folder or a metadata service, to take the identity from
+    #[arg(long, value_name = "DIR|URL")]
+    metadata: Option<String>,
+    /// The node's name [default: the first label of its hostname]
+    #[arg(long, value_name = "NAME")]
+    node_name: Option<String>,
+    /// The node's address; twice for dual stack
+    #[arg(long, value_name = "IP", value_delimiter = ',')]
+    address: Vec<IpAddr>,
+}
+
+#[derive(clap::Args)]
+pub struct RepairArgs {
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How long to retry what time may mend; a download that is flowing does not count
+    #[arg(long, default_value = "5m", value_parser = parse_timeout)]
+    timeout: Duration,
+    /// Write the whole tree under this folder, and start, mount and join nothing
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+}
+
+pub async fn up(args: Args, output: Output) -> Result<()> {
+    let overrides = Overrides { metadata: args.metadata, node_name: args.node_name, addresses: args.address };
+    run(Goal::Up, args.conf, overrides, args.common, output).await
+}
+
+pub async fn repair(args: RepairArgs, output: Output) -> Result<()> {
+    run(Goal::Repair, None, Overrides::default(), args, output).await
+}
+
+async fn run(goal: Goal, conf: Option<PathBuf>, overrides: Overrides, args: RepairArgs, output: Output) -> Result<()> {
+    let root = args.root.map_or_else(live_root, |folder| Ok(Root::at(folder)))?;
+    let conf = conf.unwrap_or_else(|| root.follow(BOOT_CONFIG));
+    let run = Run::new(goal, root, conf, overrides, args.dry_run, Sessions::default());
+    let revision = run.within(args.timeout).await?.revision;
+
+    let steps = run.report.steps();
+    let changed = steps.iter().filter(|step| step.changed).count();
+    let result = json!({"revision": revision, "changed": changed, "dryRun": args.dry_run, "steps": steps, "warnings": run.report.warnings()});
+    output.print(&result, || {
+        let (verb, total) = (if args.dry_run { "would change" } else { "changed" }, steps.len());
+        let list: String = steps.iter().map(|step| describe(step, args.dry_run)).collect();
+        format!("{list}revision {}: {verb} {changed} of {total} steps\n", revision.short())
+    })
+}
+
+/// This machine itself, which only root may change.
+pub(super) fn live_root() -> Result<Root> {
+    if nix::unistd::geteuid().is_root() {
+        return Ok(Root::live());
+    }
+    Err(Error::invalid("this command works on the node itself, and needs root").fix("use sudo"))
+}
+
+fn describe(step: &StepReport, with_diff: bool) -> String {
+    let Some(change) = &step.change else { return String::new() };
+    let diff = change.diff.as_deref().filter(|_| with_diff).unwrap_or_default();
+    format!("{:<12} {}: {}\n{diff}", step.kind, step.name, change.reason)
+}
+
+/// A bare number is seconds.
+fn parse_timeout(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}

@@ -1,0 +1,158 @@
+//! `keelson user-data`
+
+use serde_json::json;
+use url::Url;
+
+use super::Output;
+use super::operator::{ClusterArgs, Operator, StateArg};
+use crate::base::{Error, Result};
+use crate::boot::{AgentSource, BootConfig, Format, Privilege, user_data};
+use crate::host::own_digest;
+use crate::node::network_policy;
+use crate::openstack::HOW_TO_GIVE_CREDENTIALS;
+use crate::spec::{Arch, AssetName, Cloud, Cluster, Download, Role};
+use crate::state::agent_key;
+use crate::store::StoreUrl;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    state: StateArg,
+    /// One of cluster.yaml's groups
+    #[arg(long)]
+    group: String,
+    /// The etcd member that this master is. On OpenStack its volume can decide instead
+    #[arg(long, value_name = "MEMBER")]
+    etcd_member: Option<String>,
+    /// Where nodes can fetch this very binary
+    #[arg(long, value_name = "URL")]
+    agent_url: Option<String>,
+    /// boot-config is the bare file that `up --conf` reads
+    #[arg(long, value_enum, ignore_case = true, default_value = "cloud-init")]
+    format: Format,
+}
+
+pub async fn run(args: Args, output: Output) -> Result<()> {
+    let state = args.state.url()?;
+    let mut operator = Operator::load(&args.cluster)?;
+    let role = role_of(&operator.spec, &args.group)?;
+    let needs_the_store = args.format != Format::BootConfig && args.agent_url.is_none();
+    if role == Role::ControlPlane || (needs_the_store && state.needs_credentials()) {
+        operator.read_credentials(&args.cluster, Some(&state))?;
+    }
+
+    let Operator { spec, secrets, .. } = &operator;
+    let config = BootConfig {
+        cluster: spec.name.clone(),
+        cluster_id: secrets.id.clone(),
+        group: args.group.clone(),
+        etcd_member: etcd_member(spec, role, args.etcd_member.as_deref())?,
+        state: (role == Role::ControlPlane || !state.needs_credentials()).then(|| state.clone()),
+        signers: secrets.signer_keys(),
+        install_dir: spec.host.install_dir.clone(),
+        gossip_port: spec.ports.gossip,
+        join_port: spec.ports.join,
+        network: network_policy(spec, secrets.proxy.as_ref()),
+        privilege: match role {
+            Role::ControlPlane => masters_privilege(&operator, &state)?,
+            Role::Worker => workers_privilege(&operator, &args.group)?,
+        },
+    };
+    let agent = match (&args.agent_url, args.format) {
+        (_, Format::BootConfig) => AgentSource::new(),
+        (Some(url), _) => own_binary_at(agent_url(url)?)?,
+        (None, _) => published_agent(&operator, &state).await?,
+    };
+    let text = user_data(args.format, &config, &agent)?;
+    output.print(&json!({"group": args.group, "userData": text}), || text.clone())
+}
+
+fn role_of(spec: &Cluster, group: &str) -> Result<Role> {
+    spec.groups.get(group).map(|group| group.role).ok_or_else(|| {
+        let known = spec.groups.keys().cloned().collect::<Vec<_>>().join(", ");
+        Error::invalid(format!("cluster.yaml has no group {group:?}")).fix(format!("give --group one of: {known}"))
+    })
+}
+
+fn etcd_member(spec: &Cluster, role: Role, named: Option<&str>) -> Result<Option<String>> {
+    let members = &spec.etcd.members;
+    let choose = format!("give --etcd-member one of: {}", members.join(", "));
+    match (role, named) {
+        (Role::Worker, Some(_)) => Err(Error::invalid("a worker is no etcd member").fix("leave --etcd-member out")),
+        (_, Some(named)) if !members.iter().any(|member| member == named) => {
+            Err(Error::invalid(format!("etcd.members has no {named:?}")).fix(choose))
+        }
+        (Role::ControlPlane, None) if spec.cloud == Cloud::None && members.len() > 1 => {
+            Err(Error::invalid("with `cloud: none` there is no volume to tell a master which etcd member it is")
+                .fix(choose))
+        }
+        (_, named) => Ok(named.map(str::to_owned)),
+    }
+}
+
+fn masters_privilege(operator: &Operator, state: &StoreUrl) -> Result<Privilege> {
+    let openstack = operator.lasting_credentials();
+    if state.is_swift() && operator.openstack.is_some() && openstack.is_none() {
+        return Err(Error::invalid("a token would expire before a master could use it to read the store")
+            .fix(format!("use an application credential or a password: {HOW_TO_GIVE_CREDENTIALS}")));
+    }
+    // Opening the store makes no request, but fails if its credentials are missing.
+    operator.store(state)?;
+    Ok(Privilege::ControlPlane {
+        sealing_keys: operator.secrets.sealing_keys.clone(),
+        openstack,
+        s3: operator.s3.clone(),
+    })
+}
+
+fn workers_privilege(operator: &Operator, group: &str) -> Result<Privilege> {
+    let (spec, keys) = (&operator.spec, &operator.secrets.control_plane);
+    if spec.cloud == Cloud::None && spec.gossip.seeds.is_empty() {
+        tracing::warn!("with `cloud: none` and no gossip.seeds, this worker will find no master");
+    }
+    let join_token =
+        keys.join_tokens(group).next().ok_or_else(|| Error::invalid("cluster.secrets has no joinSeeds"))?;
+    Ok(Privilege::Worker { cas: keys.cas.certificates().cluster, join_token, seeds: spec.gossip.seeds.clone() })
+}
+
+fn agent_url(text: &str) -> Result<Url> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https" | "file"));
+    let url = url.ok_or_else(|| {
+        Error::invalid("--agent-url is not an http://, https:// or file:// URL").fix("give the address of this binary")
+    })?;
+    match url.password() {
+        Some(_) => {
+            Err(Error::invalid("--agent-url holds a password").fix("serve the binary, which is no secret, without one"))
+        }
+        None => Ok(url),
+    }
+}
+
+fn own_binary_at(url: Url) -> Result<AgentSource> {
+    Ok([(Arch::OWN, Download { urls: vec![url], sha256: own_digest()? })].into())
+}
+
+/// The spec's asset, or else the copy of this binary that `publish --with-assets` makes.
+async fn published_agent(operator: &Operator, state: &StoreUrl) -> Result<AgentSource> {
+    let Some(pinned) = operator.spec.assets.get(&AssetName::Keelson) else {
+        let url = operator.store(state)?.public_url(&agent_key(&own_digest()?)).await?;
+        return match operator.http()?.open(&url, 0).await {
+            Ok(_) => own_binary_at(url),
+            Err(error) => Err(Error::invalid(format!("nodes have nowhere to fetch keelson from ({})", error.message))
+                .fix("give --agent-url, or add assets.keelson to cluster.yaml, or run `keelson publish --with-assets` first")),
+        };
+    };
+    // The store's address is listed whether or not a copy is there yet, so that a later publish changes no byte.
+    let store = operator.store(state).ok();
+    let mut source = AgentSource::new();
+    for arch in [Arch::Amd64, Arch::Arm64] {
+        let Some(mut download) = pinned.for_arch(arch).cloned() else { continue };
+        if let Some(store) = &store {
+            download.urls.push(store.public_url(&agent_key(&download.sha256)).await?);
+        }
+        source.insert(arch, download);
+    }
+    Ok(source)
+}

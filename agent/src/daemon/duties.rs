@@ -1,0 +1,178 @@
+//! Starts the daemon's duties once the node's saved state allows, and again whenever that changes.
+
+use std::convert::Infallible;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::{hints, names};
+use crate::base::{Error, Result};
+use crate::boot::BootConfig;
+use crate::etcd::Seat;
+use crate::host::{Root, Saved};
+use crate::identity::Identity;
+use crate::join::{self, Admission, ControlPlane, Grant};
+use crate::node::{Access, Desired, Ledger, Sessions};
+use crate::plan::paths::{BOOT_CONFIG, STATE};
+use crate::spec::Cloud;
+
+/// One stat call each time.
+const POLL: Duration = Duration::from_millis(200);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
+
+/// All that the duties go by.
+pub(super) struct Known {
+    pub desired: Desired,
+    pub identity: Identity,
+    pub grant: Option<Grant>,
+    pub seat: Option<Seat>,
+}
+
+enum Standing {
+    /// Not even a boot config.
+    Nobody,
+    /// No revision or no gossip key yet.
+    Outside(Box<BootConfig>),
+    Inside(Box<Known>),
+}
+
+impl Standing {
+    async fn read(root: &Root) -> Self {
+        let Ok(boot) = BootConfig::load(BOOT_CONFIG.as_ref()) else { return Self::Nobody };
+        let ledger = Ledger::load(root).ok().flatten().unwrap_or_default();
+        let (desired, grant) = (Desired::saved(root, &boot, &ledger).await, Grant::load(root).ok().flatten());
+        match (desired, Identity::saved(root)) {
+            (Some(desired), Some(identity))
+                if desired.keys().is_some() || grant.as_ref().is_some_and(|grant| grant.is_for(&identity)) =>
+            {
+                Self::Inside(Box::new(Known { desired, identity, grant, seat: ledger.etcd }))
+            }
+            _ => Self::Outside(Box::new(boot)),
+        }
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Nobody, Self::Nobody) => true,
+            (Self::Outside(a), Self::Outside(b)) => a == b,
+            (Self::Inside(a), Self::Inside(b)) => {
+                (&a.desired.boot, &a.desired.pointer, &a.identity, &a.grant, &a.seat)
+                    == (&b.desired.boot, &b.desired.pointer, &b.identity, &b.grant, &b.seat)
+            }
+            _ => false,
+        }
+    }
+
+    /// Every saved file is replaced by a rename, so the folders' times tell when to look.
+    async fn until_changed(&self, root: &Root) {
+        let times = || {
+            [STATE, "/etc/keelson"]
+                .map(|path| std::fs::metadata(path).ok().map(|found| (found.mtime(), found.mtime_nsec())))
+        };
+        let mut seen = None;
+        loop {
+            // Read before the pause, so that a change within the same tick of the clock is not missed.
+            let now = Some(times());
+            sleep(POLL).await;
+            if now != seen && !self.is_like(&Self::read(root).await) {
+                return;
+            }
+            seen = now;
+        }
+    }
+}
+
+pub(super) async fn supervise(root: Root, sessions: Sessions, stop: CancellationToken) {
+    let mut last_error = None;
+    while !stop.is_cancelled() {
+        let standing = Standing::read(&root).await;
+        let ended = async {
+            tokio::select! {
+                () = stop.cancelled() => {}
+                () = standing.until_changed(&root) => {}
+            }
+        };
+        let outcome = match &standing {
+            Standing::Inside(known) => inside(&root, known, &sessions, ended).await,
+            Standing::Outside(boot) => {
+                outside(ControlPlane::new(&root, boot).map(|masters| (masters, &**boot)), &root, ended).await
+            }
+            Standing::Nobody => outside(None, &root, ended).await,
+        };
+        if let Err(error) = outcome {
+            if last_error.as_ref() != Some(&error) {
+                tracing::warn!("{error}");
+            }
+            last_error = Some(error);
+            stop.run_until_cancelled(sleep(PAUSE_AFTER_ERROR)).await;
+        }
+    }
+}
+
+/// A worker that has not joined can only listen for a master.
+async fn outside(
+    worker: Option<(ControlPlane, &BootConfig)>,
+    root: &Root,
+    ended: impl Future<Output = ()>,
+) -> Result<()> {
+    let listening = async {
+        match &worker {
+            Some((masters, boot)) => hints::listen(root, boot, masters).await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        () = ended => Ok(()),
+        Err(error) = listening => Err(error),
+    }
+}
+
+async fn inside(root: &Root, known: &Known, sessions: &Sessions, ended: impl Future<Output = ()>) -> Result<()> {
+    let (gossip, heard) = names::start(root, known).await?;
+    let by_role = async {
+        match ControlPlane::new(root, &known.desired.boot) {
+            Some(masters) => hints::heed(root, known, &masters, &gossip, heard).await,
+            None => as_master(root, known, sessions, &gossip).await,
+        }
+    };
+    let outcome = tokio::select! {
+        () = ended => Ok(()),
+        Err(error) = names::follow(root, &gossip) => Err(error),
+        Err(error) = by_role => Err(error),
+    };
+    // Not a leave: the node will be back in a moment, and its names should stay.
+    gossip.stop().await;
+    outcome
+}
+
+async fn as_master(
+    root: &Root,
+    known: &Known,
+    sessions: &Sessions,
+    gossip: &keelson_gossip::Gossip,
+) -> Result<Infallible> {
+    let (desired, spec) = (&known.desired, &known.desired.revision.spec);
+    let keys = desired.keys().ok_or_else(|| Error::invalid("a master's revision has no secrets"))?;
+    let address = (known.identity.address(), spec.ports.join);
+    let listener = TcpListener::bind(address).await.map_err(|cause| {
+        Error::passing(format!("cannot serve joins on {}, port {}: {cause}", address.0, address.1))
+            .fix("free that port, or change ports.join")
+    })?;
+    let admission = Arc::new(Admission::new(root, desired.clone(), sessions)?);
+    let cloud = Access::under(desired, None, sessions)?.cloud.filter(|_| spec.cloud == Cloud::OpenStack);
+    let hinting = async {
+        match &cloud {
+            Some(cloud) => hints::send(known, cloud, gossip).await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        outcome = join::serve(listener, &spec.name, keys, admission) => outcome,
+        outcome = names::publish(known, keys, gossip) => outcome,
+        outcome = hinting => outcome,
+    }
+}

@@ -1,0 +1,32 @@
+//! The daemon's view of gossip, kept where `keelson members` can read it.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::Document;
+use crate::host::Saved;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Members {
+    pub members: Vec<Member>,
+    /// What gossip finds wrong, such as a port on which no peer answers.
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub address: IpAddr,
+    pub role: String,
+    pub state: String,
+}
+
+impl Document for Members {
+    const FORMAT: u32 = 1;
+}
+
+impl Saved for Members {
+    const PATH: &str = "/run/keelson/members.json";
+    const MODE: u32 = 0o644;
+}

@@ -1,0 +1,124 @@
+//! Gossip as a node runs it: what it publishes, and what it keeps of what it hears.
+
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use keelson_gossip::{Certificate, Config, Gossip, Key, NodeKey, PublicKey, Record, Trust, View};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::duties::Known;
+use super::{Member, Members};
+use crate::base::{Error, Result};
+use crate::host::{Root, Saved};
+use crate::join::{GossipPass, Masters, hint};
+use crate::kube::Kube;
+use crate::spec::Role;
+use crate::state::ControlPlaneKeys;
+
+const STATE_DIR: &str = "/var/lib/keelson/gossip";
+const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
+/// One slow answer under load must not take a master out of every hosts file.
+const FAILURES_TO_WITHDRAW: u32 = 3;
+/// Problems come about without any change of the view.
+const PROBLEM_INTERVAL: Duration = Duration::from_secs(5);
+const BURST: Duration = Duration::from_millis(100);
+
+pub(super) type Datagrams = mpsc::Receiver<(SocketAddr, Vec<u8>)>;
+
+/// Also returns the hints that arrive on gossip's port.
+pub(super) async fn start(root: &Root, known: &Known) -> Result<(Gossip, Datagrams)> {
+    let (revision, spec) = (&known.desired.revision, &known.desired.revision.spec);
+    let pass = pass(root, known)?;
+    let keys = pass.keys.iter().map(|key| Key::from_base64(key.expose())).collect::<Result<_, _>>().map_err(failure)?;
+    let authorities = revision.gossip_authorities.iter().map(|key| PublicKey::from_base64(key));
+    let trust = Trust::Certified {
+        authorities: authorities.collect::<Result<_, _>>().map_err(failure)?,
+        key: NodeKey::from_base64(pass.node_key.expose()).map_err(failure)?,
+        certificate: Certificate::from_base64(&pass.certificate).map_err(failure)?,
+    };
+    let at_port = |address: IpAddr| SocketAddr::new(address, spec.ports.gossip);
+    let (sender, hints) = mpsc::channel(8);
+
+    let mut config =
+        Config::new(&revision.cluster_id, &known.identity.name, at_port(known.identity.address()), keys, trust);
+    let seeds = Masters::known(root).into_iter().chain(spec.gossip.seeds.iter().copied());
+    config.seeds = seeds.filter(|seed| *seed != known.identity.address()).map(at_port).collect();
+    config.state_dir = Some(root.follow(STATE_DIR));
+    config.hosts_file = Some(root.follow("/etc/hosts"));
+    config.sticky_names = vec![spec.api_name()];
+    config.foreign = Some((hint::PREFIX, sender));
+    Ok((Gossip::start(config).await.map_err(failure)?, hints))
+}
+
+/// A master keeps its key across restarts, and certifies it anew each time, since its name may have changed.
+fn pass(root: &Root, known: &Known) -> Result<GossipPass> {
+    let Some(keys) = known.desired.keys() else {
+        return known
+            .grant
+            .as_ref()
+            .map(|grant| grant.gossip.clone())
+            .ok_or_else(|| Error::passing("the node has not joined"));
+    };
+    let saved = GossipPass::load(root)?.and_then(|pass| NodeKey::from_base64(pass.node_key.expose()).ok());
+    let node_key = saved.unwrap_or_else(NodeKey::generate);
+    let pass = GossipPass::for_master(keys, &known.desired.boot.cluster, &known.identity.name, &node_key)?;
+    pass.save(root)?;
+    Ok(pass)
+}
+
+/// A master publishes its etcd member, and the API for as long as its own server is ready.
+pub(super) async fn publish(known: &Known, keys: &ControlPlaneKeys, gossip: &Gossip) -> Result<Infallible> {
+    let (spec, address) = (&known.desired.revision.spec, known.identity.address());
+    let kube = Kube::as_master(&known.desired.revision, keys)?;
+    let etcd =
+        known.seat.as_ref().map(|seat| Record { name: spec.etcd_name(&seat.member), address, claim: Some(seat.claim) });
+    let api = Record { name: spec.api_name(), address: spec.api.load_balancer.unwrap_or(address), claim: None };
+    let (mut failures, mut published) = (FAILURES_TO_WITHDRAW, None);
+    loop {
+        failures = if kube.is_ready().await.is_ok() { 0 } else { failures.saturating_add(1) };
+        let serves = failures < FAILURES_TO_WITHDRAW || spec.api.load_balancer.is_some();
+        if published.replace(serves) != Some(serves) {
+            gossip.publish(etcd.iter().cloned().chain(serves.then(|| api.clone())).collect()).map_err(failure)?;
+        }
+        sleep(HEALTH_INTERVAL).await;
+    }
+}
+
+/// Keeps the members for `keelson members`, and the masters for the API proxy.
+pub(super) async fn follow(root: &Root, gossip: &Gossip) -> Result<Infallible> {
+    let mut views = gossip.watch();
+    loop {
+        let view = views.borrow_and_update().clone();
+        let member = |member: &keelson_gossip::Member| Member {
+            name: member.name.clone(),
+            address: member.address.ip(),
+            role: member.role.clone(),
+            state: member.state.as_str().into(),
+        };
+        let problems = gossip.stats().problems.iter().map(ToString::to_string).collect();
+        let members = Members { members: view.members.iter().map(member).collect(), problems };
+        let addresses = live_masters(&view);
+        // Cut off from them all, a node keeps the masters it last knew.
+        let masters = if addresses.is_empty() { Ok(()) } else { Masters { addresses }.save(root) };
+        // A full disk is no reason to stop gossiping.
+        if let Err(error) = members.save(root).and(masters) {
+            tracing::debug!("{error}");
+        }
+        if let Ok(Err(_)) = timeout(PROBLEM_INTERVAL, views.changed()).await {
+            return Err(Error::passing("gossip has stopped"));
+        }
+        sleep(BURST).await;
+    }
+}
+
+pub(super) fn live_masters(view: &View) -> Vec<IpAddr> {
+    let masters =
+        view.members.iter().filter(|member| member.state.is_live() && member.role == Role::ControlPlane.as_str());
+    masters.map(|member| member.address.ip()).collect()
+}
+
+fn failure(cause: keelson_gossip::Error) -> Error {
+    Error::passing(format!("gossip: {cause}"))
+}

@@ -1,0 +1,179 @@
+//! A master's decisions: who may read the store, and who becomes a node.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use keelson_gossip::PublicKey;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::grant::certify_for_gossip;
+use super::protocol::{JoinRequest, JoinResponse};
+use crate::base::{Error, Result, Secret};
+use crate::host::Root;
+use crate::kube::{Kube, Registration};
+use crate::node::{Access, Desired, Sessions};
+use crate::openstack::{CLUSTER_TAG, GROUP_TAG, Server};
+use crate::plan::NodeProfiles;
+use crate::spec::{self, Cloud, Cluster, Role};
+use crate::state::Sealed;
+
+/// However many workers ask, the store is asked at most this often.
+const FRESHNESS: Duration = Duration::from_secs(1);
+const STORE_PATIENCE: Duration = Duration::from_secs(5);
+/// In a serving certificate these would let a worker pose as the API server.
+const RESERVED_NAMES: [&str; 2] = ["kubernetes", "localhost"];
+
+pub struct Admission {
+    root: Root,
+    sessions: Sessions,
+    kube: Kube,
+    /// The newest revision seen, and when the store was last asked.
+    newest: Mutex<(Arc<Desired>, Option<Instant>)>,
+    /// Two machines must not both find a name free.
+    registering: Mutex<()>,
+}
+
+impl Admission {
+    pub fn new(root: &Root, desired: Desired, sessions: &Sessions) -> Result<Self> {
+        let kube = Kube::as_master(&desired.revision, &secrets_of(&desired)?.keys)?;
+        let newest = Mutex::new((Arc::new(desired), None));
+        Ok(Self { root: root.clone(), sessions: sessions.clone(), kube, newest, registering: Mutex::new(()) })
+    }
+
+    /// The newest revision, so that a new group can join; while the store is down, the last one seen.
+    pub(super) async fn newest(&self) -> Arc<Desired> {
+        let mut newest = self.newest.lock().await;
+        if newest.1.is_none_or(|asked| asked.elapsed() > FRESHNESS) {
+            match timeout(STORE_PATIENCE, self.fetch_after(&newest.0)).await {
+                Ok(Ok(desired)) => newest.0 = Arc::new(desired),
+                Ok(Err(error)) => tracing::debug!("workers get the revision at hand: {}", error.message),
+                Err(_) => tracing::debug!("workers get the revision at hand: the store is slow"),
+            }
+            newest.1 = Some(Instant::now());
+        }
+        newest.0.clone()
+    }
+
+    async fn fetch_after(&self, last: &Desired) -> Result<Desired> {
+        let anchor = Desired::anchor(&last.boot, Some(last), last.pointer.sequence);
+        Desired::newest(&self.root, &last.boot, &anchor, self.access(last)?.store.as_slice()).await
+    }
+
+    pub(super) fn access(&self, desired: &Desired) -> Result<Access> {
+        Access::under(desired, None, &self.sessions)
+    }
+
+    /// `group` has been shown by its token; `source` is where the request comes from.
+    pub(super) async fn admit(
+        &self,
+        desired: &Desired,
+        group_name: &str,
+        source: IpAddr,
+        request: JoinRequest,
+    ) -> Result<JoinResponse> {
+        let (spec, sealed) = (&desired.revision.spec, secrets_of(desired)?);
+        let group = spec.groups.get(group_name).ok_or_else(wrong_token)?;
+        check_request(spec, source, &request)?;
+        // A node that has joined before may stay on its revision; a new one must not begin on a replayed pointer.
+        if request.is_first && request.sequence < desired.pointer.sequence {
+            let (theirs, ours) = (request.sequence, desired.pointer.sequence);
+            return Err(Error::passing(format!(
+                "the node's pointer has sequence {theirs}, older than the master's {ours}"
+            ))
+            .fix(
+                "a stale copy of the store catches up by itself; if it was put back to an earlier state, publish again",
+            ));
+        }
+        let gossip_key =
+            PublicKey::from_base64(&request.gossip_key).map_err(|_| Error::invalid("the gossip key cannot be read"))?;
+        let [client, server, proxy] = NodeProfiles::new(&request.name, &request.addresses).into_array();
+        let [client_key, server_key, proxy_key] = &request.public_keys;
+        let cas = &sealed.keys.cas;
+        let certificates =
+            [cas.certify(&client, client_key)?, cas.certify(&server, server_key)?, cas.certify(&proxy, proxy_key)?];
+
+        let access = self.access(desired)?;
+        let (name, instance_id) = (request.name.as_str(), request.instance_id.as_str());
+        let mut registration = Registration { name, instance_id, provider_id: None, zone: None, group_name, group };
+        if spec.cloud == Cloud::OpenStack {
+            let own_trouble =
+                |error: Error| Error { kind: crate::base::Kind::Passing, ..error.context("it cannot ask Nova") };
+            let server =
+                access.required_cloud().map_err(own_trouble)?.server(instance_id).await.map_err(own_trouble)?;
+            check_server(server.as_ref(), &spec.name, group_name, &request)?;
+            registration.provider_id = Some(format!("openstack:///{instance_id}"));
+            registration.zone = server.and_then(|server| server.zone);
+        }
+        self.kube.is_ready().await.map_err(|_| Error::passing("its API server is not ready yet"))?;
+        let _turn = self.registering.lock().await;
+        registration.apply(&self.kube, access.cloud.as_ref()).await?;
+
+        tracing::info!("{name} ({source}) has joined the group {group_name}");
+        Ok(JoinResponse {
+            certificates,
+            gossip_certificate: certify_for_gossip(&sealed.keys, &spec.name, name, Role::Worker, &gossip_key)?,
+            gossip_keys: sealed.keys.gossip_keys.clone(),
+            logins: sealed.logins.clone(),
+        })
+    }
+}
+
+pub(super) fn check_token(desired: &Desired, group: &str, token: &Secret) -> Result<()> {
+    let is_for_workers = desired.revision.spec.groups.get(group).is_some_and(|group| group.role == Role::Worker);
+    let is_right = secrets_of(desired)?.keys.join_tokens(group).any(|right| right == *token);
+    if is_for_workers && is_right { Ok(()) } else { Err(wrong_token()) }
+}
+
+fn wrong_token() -> Error {
+    Error::lasting("the join token is refused: it is not that of a published group of workers")
+        .fix("publish the group, and make this node's user-data again from the cluster's cluster.secrets")
+}
+
+fn secrets_of(desired: &Desired) -> Result<&Sealed> {
+    desired.sealed.as_ref().ok_or_else(|| Error::invalid("only a master can admit workers"))
+}
+
+fn check_request(spec: &Cluster, source: IpAddr, request: &JoinRequest) -> Result<()> {
+    let is_the_clusters = |address: &IpAddr| {
+        address.is_loopback()
+            || spec.api.load_balancer == Some(*address)
+            || spec.network.services.iter().any(|range| range.contains(address))
+    };
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    let same_family = request.addresses.iter().filter(|address| address.is_ipv4() == source.is_ipv4());
+    if !spec::is_label(&request.name) || RESERVED_NAMES.contains(&request.name.as_str()) {
+        Err(Error::invalid(format!("{:.80?} cannot be a node's name", request.name))
+            .fix("rename the machine, or use --node-name"))
+    } else if !(1..=64).contains(&request.instance_id.len()) || !request.instance_id.chars().all(is_plain) {
+        Err(Error::invalid("the instance id is malformed"))
+    } else if request.addresses.len() > 2 || !same_family.eq([&source]) {
+        Err(Error::lasting(format!("the request comes from {source}, which is not the node's address"))
+            .fix("nodes must reach each other without NAT; set network.nodes to the range that they share"))
+    } else if let Some(address) = request.addresses.iter().find(|address| is_the_clusters(address)) {
+        Err(Error::lasting(format!("{address} cannot be a node's address"))
+            .fix("keep network.services apart from the nodes' range"))
+    } else {
+        Ok(())
+    }
+}
+
+fn check_server(server: Option<&Server>, cluster: &str, group: &str, request: &JoinRequest) -> Result<()> {
+    let id = &request.instance_id;
+    let server = server.ok_or_else(|| {
+        Error::lasting(format!("Nova knows no server {id}"))
+            .fix("boot workers in the project that the masters' credentials are for")
+    })?;
+    for (tag, wanted) in [(CLUSTER_TAG, cluster), (GROUP_TAG, group)] {
+        if server.tag(tag).as_deref() != Some(wanted) {
+            return Err(Error::lasting(format!("the server {id} lacks the metadata {tag}={wanted}"))
+                .fix(format!("openstack server set --property {tag}={wanted} {id}")));
+        }
+    }
+    match request.addresses.iter().find(|address| !server.addresses.iter().any(|known| known.ip == **address)) {
+        Some(address) => Err(Error::lasting(format!("Nova does not list {address} for the server {id}"))
+            .fix("set network.nodes to the range of the servers' fixed addresses")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,209 @@
+//! A worker's side of the protocol. To it the control plane is one more store.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+
+use async_trait::async_trait;
+use keelson_gossip::NodeKey;
+use reqwest::header::HeaderMap;
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use url::Url;
+
+use super::protocol::{self, JoinRequest, JoinResponse, MESSAGE_LIMIT, Refusal};
+use super::{GossipPass, Grant, Masters};
+use crate::base::{Error, Result, Secret};
+use crate::boot::{BootConfig, Privilege};
+use crate::host::Root;
+use crate::identity::Identity;
+use crate::net::{self, Body};
+use crate::node::Desired;
+use crate::pki::{self, Issued, tls};
+use crate::plan::NodeProfiles;
+use crate::store::Store;
+
+pub struct ControlPlane {
+    root: Root,
+    server_name: String,
+    port: u16,
+    gossip_port: u16,
+    cas: Vec<String>,
+    group: String,
+    token: Secret,
+    seeds: Vec<IpAddr>,
+}
+
+impl ControlPlane {
+    /// `None` on a master.
+    pub fn new(root: &Root, boot: &BootConfig) -> Option<Self> {
+        let Privilege::Worker { cas, join_token, seeds } = &boot.privilege else { return None };
+        Some(Self {
+            root: root.clone(),
+            server_name: protocol::server_name(&boot.cluster),
+            port: boot.join_port,
+            gossip_port: boot.gossip_port,
+            cas: cas.clone(),
+            group: boot.group.clone(),
+            token: join_token.clone(),
+            seeds: seeds.clone(),
+        })
+    }
+
+    /// Those last known first, in any order, so that workers spread over them.
+    pub fn candidates(&self) -> Vec<IpAddr> {
+        let mut known = Masters::known(&self.root);
+        fastrand::shuffle(&mut known);
+        let seeds: Vec<_> = self.seeds.iter().filter(|seed| !known.contains(seed)).copied().collect();
+        [known, seeds].concat()
+    }
+
+    /// Whether `address` proves to be a master of this cluster. It is shown no token.
+    pub async fn is_master(&self, address: IpAddr) -> bool {
+        let Ok((request, _)) = self.request(address, None, Method::GET, protocol::HELLO) else { return false };
+        request.send().await.is_ok_and(|response| response.status().is_success())
+    }
+
+    /// The keys are made here and never leave.
+    pub async fn join(&self, desired: &Desired, identity: &Identity, is_first: bool) -> Result<Grant> {
+        let keys = [pki::new_key()?, pki::new_key()?, pki::new_key()?];
+        let gossip_key = NodeKey::generate();
+        let request = JoinRequest {
+            name: identity.name.clone(),
+            instance_id: identity.instance_id.clone(),
+            addresses: identity.addresses.clone(),
+            sequence: desired.pointer.sequence,
+            is_first,
+            public_keys: [pki::public_key_of(&keys[0])?, pki::public_key_of(&keys[1])?, pki::public_key_of(&keys[2])?],
+            gossip_key: gossip_key.public().to_base64(),
+        };
+        let response =
+            self.ask(&identity.addresses, Method::POST, protocol::JOIN, |builder| builder.json(&request)).await?;
+        let bytes = Body::from_response(response).read_all(MESSAGE_LIMIT, "a master's answer").await?;
+        let answer: JoinResponse =
+            serde_json::from_slice(&bytes).map_err(|_| Error::passing("a master's answer cannot be read"))?;
+
+        let profiles = NodeProfiles::new(&identity.name, &identity.addresses).into_array();
+        let issued = answer.certificates.into_iter().zip(keys).map(|(certificate, key)| Issued { certificate, key });
+        let node_key = Secret::new(gossip_key.to_base64());
+        Ok(Grant {
+            instance_id: identity.instance_id.clone(),
+            secrets: desired.revision.sealed,
+            certificates: profiles.into_iter().zip(issued).collect(),
+            gossip: GossipPass { keys: answer.gossip_keys, node_key, certificate: answer.gossip_certificate },
+            logins: answer.logins,
+        })
+    }
+
+    /// Tries each master until one answers with a success, a 404 or a 416.
+    async fn ask(
+        &self,
+        own_addresses: &[IpAddr],
+        method: Method,
+        path: &str,
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
+        let mut errors = Vec::new();
+        for master in self.candidates() {
+            // A master believes only the address that the request really comes from.
+            let from = own_addresses.iter().find(|own| own.is_ipv4() == master.is_ipv4()).copied();
+            let (request, shown) = self.request(master, from, method.clone(), path)?;
+            let request = request.bearer_auth(self.token.expose()).header(protocol::GROUP_HEADER, &self.group);
+            match complete(request).send().await {
+                Ok(response) if is_an_answer(response.status()) => return Ok(response),
+                Ok(response) => errors.push(refusal(response).await.context(format_args!("the master {master}"))),
+                // Even a wrong certificate passes: the address may be another machine's by now.
+                Err(cause) => errors.push(
+                    Error::passing(net::explain(&cause, &shown).message)
+                        .fix(format!("check that the master is up, and that TCP port {} is open to it", self.port)),
+                ),
+            }
+        }
+        Err(Error::all(errors).unwrap_or_else(|| {
+            Error::passing("no master is known yet").fix(format!(
+                "on OpenStack, tag this server keelson-cluster and keelson-group, and open UDP port {} to it; \
+                 elsewhere set gossip.seeds before you make user-data",
+                self.gossip_port
+            ))
+        }))
+    }
+
+    /// Also returns the URL with the address in it, for errors.
+    fn request(
+        &self,
+        master: IpAddr,
+        from: Option<IpAddr>,
+        method: Method,
+        path: &str,
+    ) -> Result<(RequestBuilder, Url)> {
+        let address = SocketAddr::new(master, self.port);
+        let client =
+            tls::finish(tls::client_builder(&self.cas, None)?.resolve(&self.server_name, address).local_address(from))?;
+        let shown =
+            Url::parse(&format!("https://{address}{path}")).map_err(|cause| Error::invalid(cause.to_string()))?;
+        Ok((client.request(method, format!("https://{}:{}{path}", self.server_name, self.port)), shown))
+    }
+
+    fn read_only(&self) -> Error {
+        Error::invalid("a worker cannot change or list the control plane's store")
+    }
+}
+
+fn is_an_answer(status: StatusCode) -> bool {
+    status.is_success() || matches!(status, StatusCode::NOT_FOUND | StatusCode::RANGE_NOT_SATISFIABLE)
+}
+
+async fn refusal(response: Response) -> Error {
+    let status = response.status();
+    let bytes = Body::from_response(response).read_all(MESSAGE_LIMIT, "a master's answer").await.unwrap_or_default();
+    let said =
+        serde_json::from_slice(&bytes).unwrap_or(Refusal { message: format!("it answered {status}"), fix: None });
+    let error =
+        if net::is_passing_status(status) { Error::passing(said.message) } else { Error::lasting(said.message) };
+    Error { fix: said.fix, ..error }
+}
+
+#[async_trait]
+impl Store for ControlPlane {
+    fn describe(&self) -> String {
+        "the control plane".into()
+    }
+
+    fn is_writable(&self) -> bool {
+        false
+    }
+
+    async fn open(&self, key: &str, offset: u64) -> Result<Option<Body>> {
+        let path = format!("{}{key}", protocol::STORE);
+        let get =
+            |headers: HeaderMap| self.ask(&[], Method::GET, &path, move |request| request.headers(headers.clone()));
+        let response = net::from_offset(offset, get).await?;
+        Ok((response.status() != StatusCode::NOT_FOUND).then(|| Body::from_response(response)))
+    }
+
+    async fn size(&self, key: &str) -> Result<Option<u64>> {
+        Ok(self.open(key, 0).await?.and_then(|body| body.total))
+    }
+
+    async fn put(&self, _key: &str, _bytes: Vec<u8>) -> Result<()> {
+        Err(self.read_only())
+    }
+
+    async fn put_file(&self, _key: &str, _path: &Path) -> Result<()> {
+        Err(self.read_only())
+    }
+
+    async fn list(&self, _prefix: &str) -> Result<Vec<String>> {
+        Err(self.read_only())
+    }
+
+    async fn delete(&self, _key: &str) -> Result<()> {
+        Err(self.read_only())
+    }
+
+    async fn put_public(&self, _key: &str, _path: &Path) -> Result<Url> {
+        Err(self.read_only())
+    }
+
+    async fn public_url(&self, _key: &str) -> Result<Url> {
+        Err(self.read_only())
+    }
+}

@@ -1,0 +1,94 @@
+//! What a node is given to be part of the cluster. A worker keeps it, so that a repair needs no master.
+
+use keelson_gossip::{Authority, NodeKey, PublicKey, Subject};
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+
+use crate::base::{Digest, Document, Error, Result, Secret, unix_seconds};
+use crate::host::Saved;
+use crate::identity::Identity;
+use crate::node::Desired;
+use crate::pki::{Issued, Profile};
+use crate::plan::NodeProfiles;
+use crate::spec::Role;
+use crate::state::{ControlPlaneKeys, Logins};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub instance_id: String,
+    /// The sealed secrets of the revision that it was asked for under: when those change, so may this.
+    pub secrets: Digest,
+    pub certificates: Vec<(Profile, Issued)>,
+    pub gossip: GossipPass,
+    pub logins: Logins,
+}
+
+impl Document for Grant {
+    const FORMAT: u32 = 1;
+}
+
+impl Saved for Grant {
+    const PATH: &str = "/var/lib/keelson/grant.json";
+}
+
+impl Grant {
+    pub fn is_for(&self, identity: &Identity) -> bool {
+        let profiles = NodeProfiles::new(&identity.name, &identity.addresses).into_array();
+        self.instance_id == identity.instance_id && self.certificates.iter().map(|(profile, _)| profile).eq(&profiles)
+    }
+}
+
+/// Why a worker must join now, if it must.
+pub fn reason_to_join(grant: Option<&Grant>, desired: &Desired, identity: &Identity) -> Option<String> {
+    let Some(grant) = grant else { return Some("it has not joined yet".into()) };
+    let signer = desired.revision.cas.cluster.first().map_or("", String::as_str);
+    let defect = |(profile, issued): &(Profile, Issued)| profile.defect(issued, signer, OffsetDateTime::now_utc());
+    if !grant.is_for(identity) {
+        Some("its name, address or instance has changed".into())
+    } else if grant.secrets != desired.revision.sealed {
+        Some("the cluster's secrets have changed".into())
+    } else {
+        grant.certificates.iter().find_map(defect).map(|defect| format!("a certificate must be renewed: {defect}"))
+    }
+}
+
+/// What it takes to gossip as one node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GossipPass {
+    pub keys: Vec<Secret>,
+    pub node_key: Secret,
+    pub certificate: String,
+}
+
+impl Document for GossipPass {
+    const FORMAT: u32 = 1;
+}
+
+/// A master's, which it gives itself. A worker's is part of its grant.
+impl Saved for GossipPass {
+    const PATH: &str = "/var/lib/keelson/gossip-pass.json";
+}
+
+impl GossipPass {
+    pub fn for_master(keys: &ControlPlaneKeys, cluster: &str, name: &str, node_key: &NodeKey) -> Result<Self> {
+        let certificate = certify_for_gossip(keys, cluster, name, Role::ControlPlane, &node_key.public())?;
+        Ok(Self { keys: keys.gossip_keys.clone(), node_key: Secret::new(node_key.to_base64()), certificate })
+    }
+}
+
+/// A worker may publish its own name and nothing else.
+pub(super) fn certify_for_gossip(
+    keys: &ControlPlaneKeys,
+    cluster: &str,
+    name: &str,
+    role: Role,
+    key: &PublicKey,
+) -> Result<String> {
+    let authority = keys.gossip_authorities.first().and_then(|key| Authority::from_base64(key.expose()).ok());
+    let authority = authority.ok_or_else(|| Error::lasting("the revision's secrets hold no gossip authority"))?;
+    let may_publish = (role == Role::ControlPlane).then(|| format!("*.internal.{cluster}")).into_iter().collect();
+    let subject = Subject { name: name.into(), role: role.as_str().into(), may_publish, generation: unix_seconds() };
+    Ok(authority.certify(key, subject).to_base64())
+}

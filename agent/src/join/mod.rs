@@ -1,0 +1,23 @@
+//! How a worker, which holds only a token, gets its revision, its assets and its certificates from a master.
+//!
+//! HTTP over TLS that is pinned to the cluster's CA. The path's first part is the protocol's version.
+//!
+//! ```text
+//! GET  /v1/hello        proves that this is a master; needs no token
+//! GET  /v1/store/KEY    the pointer, revisions and assets; never what is sealed
+//! POST /v1/join         public keys in, certificates out
+//! ```
+
+mod admission;
+mod client;
+mod grant;
+pub mod hint;
+mod masters;
+mod protocol;
+mod server;
+
+pub use admission::Admission;
+pub use client::ControlPlane;
+pub use grant::{GossipPass, Grant, reason_to_join};
+pub use masters::Masters;
+pub use server::serve;

@@ -1,0 +1,50 @@
+//! The messages of version 1. Fields may be added, with defaults; none may go or change.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::Secret;
+use crate::state::Logins;
+
+pub(super) const HELLO: &str = "/v1/hello";
+pub(super) const STORE: &str = "/v1/store/";
+pub(super) const JOIN: &str = "/v1/join";
+pub(super) const GROUP_HEADER: &str = "keelson-group";
+pub(super) const MESSAGE_LIMIT: usize = 256 * 1024;
+
+/// The name in a master's certificate. A node's name has no dot, so no worker can be given it.
+pub(super) fn server_name(cluster: &str) -> String {
+    format!("join.internal.{cluster}")
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct JoinRequest {
+    pub name: String,
+    pub instance_id: String,
+    pub addresses: Vec<IpAddr>,
+    /// Of the worker's pointer, so that a master can tell it of a stale one.
+    pub sequence: u64,
+    /// The worker has never joined before.
+    pub is_first: bool,
+    /// PEM, for kubelet's client and serving certificates and for kube-proxy's.
+    pub public_keys: [String; 3],
+    pub gossip_key: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct JoinResponse {
+    pub certificates: [String; 3],
+    pub gossip_certificate: String,
+    pub gossip_keys: Vec<Secret>,
+    pub logins: Logins,
+}
+
+/// The body of any answer but a success.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Refusal {
+    pub message: String,
+    pub fix: Option<String>,
+}

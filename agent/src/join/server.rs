@@ -1,0 +1,170 @@
+//! A master's side of the protocol: HTTP, and its limits.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_RANGE, HeaderValue, RANGE};
+use hyper::server::conn::http1;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use super::admission::{Admission, check_token};
+use super::protocol::{self, MESSAGE_LIMIT, Refusal};
+use crate::base::{Digest, Document, Error, Result, Secret};
+use crate::node::Desired;
+use crate::pki::{CaName, Profile, tls};
+use crate::state::{ControlPlaneKeys, Object, POINTER_KEY};
+
+const MOST_CONNECTIONS: usize = 512;
+/// For a handshake, a request's head, or its body. An answer may take as long as it needs.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+type Answer = Response<UnsyncBoxBody<Bytes, Error>>;
+
+/// Serves until it is dropped.
+pub async fn serve(
+    listener: TcpListener,
+    cluster: &str,
+    keys: &ControlPlaneKeys,
+    admission: Arc<Admission>,
+) -> Result<Infallible> {
+    let own = keys.cas.issue(&Profile::server(CaName::Cluster, "keelson", [protocol::server_name(cluster)]))?;
+    let acceptor = TlsAcceptor::from(tls::server(&own)?);
+    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let mut connections = JoinSet::new();
+    loop {
+        while connections.try_join_next().is_some() {}
+        let place = room.clone().acquire_owned().await;
+        let Ok((stream, peer)) = listener.accept().await else {
+            // Out of file descriptors, most likely.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (acceptor, admission) = (acceptor.clone(), admission.clone());
+        connections.spawn(async move {
+            let _place = place;
+            let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(stream)).await else { return };
+            let service = hyper::service::service_fn(async |request| {
+                Ok::<_, Infallible>(route(&admission, peer.ip().to_canonical(), request).await.unwrap_or_else(refuse))
+            });
+            let mut http = http1::Builder::new();
+            let _ = http
+                .timer(TokioTimer::new())
+                .header_read_timeout(PATIENCE)
+                .serve_connection(TokioIo::new(stream), service)
+                .await;
+        });
+    }
+}
+
+async fn route(admission: &Admission, source: IpAddr, request: Request<Incoming>) -> Result<Answer> {
+    let (head, body) = request.into_parts();
+    let path = head.uri.path();
+    if path == protocol::HELLO {
+        return Ok(answer(StatusCode::OK, Vec::new()));
+    }
+    let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let (group, token) = (header(protocol::GROUP_HEADER), header(AUTHORIZATION.as_str()).trim_start_matches("Bearer "));
+    let desired = admission.newest().await;
+    check_token(&desired, group, &Secret::new(token))?;
+
+    if let (&Method::GET, Some(key)) = (&head.method, path.strip_prefix(protocol::STORE)) {
+        let offset =
+            header(RANGE.as_str()).strip_prefix("bytes=").and_then(|range| range.strip_suffix('-')?.parse().ok());
+        return object(admission, &desired, key, offset.unwrap_or(0)).await;
+    }
+    if (&head.method, path) != (&Method::POST, protocol::JOIN) {
+        return Err(Error::invalid("this master does not know that request").fix("run the same keelson on all nodes"));
+    }
+    let collected =
+        timeout(PATIENCE, Limited::new(body, MESSAGE_LIMIT).collect()).await.ok().and_then(|body| body.ok());
+    let request = collected.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
+    let request = request.ok_or_else(|| Error::invalid("the join request cannot be read"))?;
+    let granted = admission.admit(&desired, group, source, request).await.inspect_err(|error| {
+        if !error.is_passing() {
+            tracing::warn!("refused a join from {source}: {}", error.message);
+        }
+    })?;
+    Ok(answer(StatusCode::OK, serde_json::to_vec(&granted).unwrap_or_default()))
+}
+
+async fn object(admission: &Admission, desired: &Desired, key: &str, offset: u64) -> Result<Answer> {
+    if key == POINTER_KEY {
+        return Ok(answer(StatusCode::OK, desired.pointer.to_json()?));
+    }
+    if key == Object::Revision(desired.pointer.revision).key() {
+        return Ok(answer(StatusCode::OK, desired.revision_bytes().to_vec()));
+    }
+    let store = admission.access(desired)?.store.filter(|_| is_for_workers(key));
+    let opened = match store {
+        // The master's trouble with its store is, to the worker, something to wait out.
+        Some(store) => store.open(key, offset).await.map_err(|error| Error::passing(error.message))?,
+        None => None,
+    };
+    let Some(body) = opened else { return Ok(answer(StatusCode::NOT_FOUND, Vec::new())) };
+
+    let mut response = Response::new(StreamBody::new(body.stream.map_ok(Frame::data)).boxed_unsync());
+    match body.total {
+        Some(total) if body.offset == 0 => drop(response.headers_mut().insert(CONTENT_LENGTH, total.into())),
+        None if body.offset == 0 => {}
+        Some(total) if body.offset < total => {
+            *response.status_mut() = StatusCode::PARTIAL_CONTENT;
+            let range = HeaderValue::from_str(&format!("bytes {}-{}/{total}", body.offset, total - 1));
+            response.headers_mut().extend(range.ok().map(|range| (CONTENT_RANGE, range)));
+            response.headers_mut().insert(CONTENT_LENGTH, (total - body.offset).into());
+        }
+        _ => return Ok(answer(StatusCode::RANGE_NOT_SATISFIABLE, Vec::new())),
+    }
+    Ok(response)
+}
+
+/// Revisions and assets, spelled exactly so. Never what is sealed, nor anything else in the store.
+fn is_for_workers(key: &str) -> bool {
+    let digest = key.rsplit('/').next().and_then(|name| name.trim_end_matches(".json").parse::<Digest>().ok());
+    digest.is_some_and(|digest| key == Object::Revision(digest).key() || key == crate::assets::store_key(&digest))
+}
+
+fn refuse(error: Error) -> Answer {
+    let status = if error.is_passing() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::FORBIDDEN };
+    answer(status, serde_json::to_vec(&Refusal { message: error.message, fix: error.fix }).unwrap_or_default())
+}
+
+fn answer(status: StatusCode, body: Vec<u8>) -> Answer {
+    let mut response = Response::new(Full::new(Bytes::from(body)).map_err(|never| match never {}).boxed_unsync());
+    *response.status_mut() = status;
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_may_read_revisions_and_assets_and_nothing_else() {
+        let hash = Digest::of("anything");
+        for key in [format!("revisions/{hash}.json"), format!("assets/{hash}")] {
+            assert!(is_for_workers(&key), "{key}");
+        }
+        for key in [
+            format!("sealed/{hash}.age"),
+            format!("sealed/{hash}"),
+            format!("assets/../sealed/{hash}"),
+            format!("backups/{hash}.json"),
+            "etcd/founded.json".into(),
+        ] {
+            assert!(!is_for_workers(&key), "{key}");
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! A thin JSON client of the API server on this machine's loopback.
+
+use std::time::Duration;
+
+use reqwest::{Method, StatusCode};
+use serde_json::Value;
+use url::Url;
+
+use crate::base::{Error, Result};
+use crate::net;
+use crate::pki::{CaName, Issued, Profile, tls};
+use crate::state::{ControlPlaneKeys, Revision};
+
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Kube {
+    client: reqwest::Client,
+    port: u16,
+}
+
+impl Kube {
+    pub fn new(port: u16, cas: &[String], own: Option<&Issued>) -> Result<Self> {
+        Ok(Self { client: tls::client(cas, own)?, port })
+    }
+
+    /// All-powerful, so that it can set RBAC up. Its key exists only in memory.
+    pub fn as_master(revision: &Revision, keys: &ControlPlaneKeys) -> Result<Self> {
+        let own = keys.cas.issue(&Profile::client(CaName::Cluster, "keelson", Some("system:masters")))?;
+        Self::new(revision.spec.ports.api, &revision.cas.cluster, Some(&own))
+    }
+
+    pub async fn is_ready(&self) -> Result<()> {
+        readiness(&self.client, &format!("https://127.0.0.1:{}", self.port), TIME_LIMIT).await
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Option<Value>> {
+        self.call(Method::GET, path, None).await
+    }
+
+    pub async fn create(&self, collection: &str, object: &Value) -> Result<()> {
+        self.call(Method::POST, collection, Some(("application/json", object))).await.map(drop)
+    }
+
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<()> {
+        self.call(Method::PATCH, path, Some(("application/merge-patch+json", patch))).await.map(drop)
+    }
+
+    /// Server-side apply, as the owner of every field that it names.
+    pub async fn apply(&self, path: &str, object: &Value) -> Result<()> {
+        let path = format!("{path}?fieldManager=keelson&force=true");
+        self.call(Method::PATCH, &path, Some(("application/apply-patch+yaml", object))).await.map(drop)
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.call(Method::DELETE, path, None).await.map(drop)
+    }
+
+    /// `None` if a read or a deletion finds nothing there.
+    async fn call(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<Option<Value>> {
+        let url = parse(&format!("https://127.0.0.1:{}{path}", self.port))?;
+        let mut request = self.client.request(method.clone(), url.clone()).timeout(TIME_LIMIT);
+        if let Some((content_type, object)) = body {
+            request = request.header("content-type", content_type).body(object.to_string());
+        }
+        let response = request.send().await.map_err(|cause| Error::passing(net::explain(&cause, &url).message))?;
+        let status = response.status();
+        let answer: Result<Value, _> = response.json().await;
+        match answer {
+            _ if status == StatusCode::NOT_FOUND && body.is_none() => Ok(None),
+            Ok(object) if status.is_success() => Ok(Some(object)),
+            answer => {
+                let said =
+                    answer.ok().and_then(|answer| answer["message"].as_str().map(str::to_owned)).unwrap_or_default();
+                let message = format!("the Kubernetes API answered {status} to {method} {path}: {said}");
+                // While it starts, the API also refuses what RBAC will soon allow.
+                Err(if status == StatusCode::UNPROCESSABLE_ENTITY {
+                    Error::lasting(message)
+                } else {
+                    Error::passing(message)
+                })
+            }
+        }
+    }
+}
+
+/// Asks the API server at `server` for /readyz. The error names the checks that fail.
+pub async fn readiness(client: &reqwest::Client, server: &str, limit: Duration) -> Result<()> {
+    let url = parse(&format!("{}/readyz", server.trim_end_matches('/')))?;
+    let sent = client.get(url.clone()).timeout(limit).send().await;
+    let response = sent.map_err(|cause| Error::passing(net::explain(&cause, &url).message))?;
+    let status = response.status();
+    let text = response.text().await.unwrap_or_default();
+    // Where anonymous requests are turned off, a refusal is all the sign of life there is.
+    if status.is_success() || status == StatusCode::UNAUTHORIZED {
+        return Ok(());
+    }
+    let failing: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).take(3).collect();
+    Err(Error::passing(format!("{url} answers {status} {}", failing.join(", ")).trim_end()))
+}
+
+fn parse(url: &str) -> Result<Url> {
+    url.parse().map_err(|cause| Error::invalid(format!("{url} is not a URL: {cause}")))
+}

@@ -1,0 +1,28 @@
+//! The RBAC bindings that keelson's certificates rely on.
+
+use serde_json::json;
+
+use super::Kube;
+use crate::base::Result;
+use crate::plan::{ADMIN_GROUP, KUBELET_CLIENT};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// Makes those that are missing. One that an operator has edited, to revoke the admins, stays as it is.
+pub async fn grant_roles(kube: &Kube) -> Result<()> {
+    let collection = format!("/apis/{RBAC}/v1/clusterrolebindings");
+    for (name, role, kind, subject) in [
+        ("keelson:admins", "cluster-admin", "Group", ADMIN_GROUP),
+        ("keelson:kubelet-api", "system:kubelet-api-admin", "User", KUBELET_CLIENT),
+    ] {
+        if kube.get(&format!("{collection}/{name}")).await?.is_none() {
+            let binding = json!({
+                "metadata": {"name": name},
+                "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
+                "subjects": [{"apiGroup": RBAC, "kind": kind, "name": subject}],
+            });
+            kube.create(&collection, &binding).await?;
+        }
+    }
+    Ok(())
+}

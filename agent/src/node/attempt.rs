@@ -1,0 +1,308 @@
+//! One attempt to make the node, from its boot config to healthy services. It holds the lock throughout.
+
+use std::sync::Arc;
+
+use super::health::Checks;
+use super::status::Stage;
+use super::{Access, Desired, Goal, Ledger, Run, lock, preflight, volumes};
+use crate::apply::{Applier, Change, Issuer};
+use crate::assets::{Depth, Fetcher};
+use crate::base::{Error, Result, text};
+use crate::boot::BootConfig;
+use crate::host::{Saved, own_digest, resolver, systemd};
+use crate::identity::{self, Identity, Overrides};
+use crate::join::{ControlPlane, Grant};
+use crate::plan::{self, Machine, Node, Paths, Step, paths};
+use crate::state::{Logins, Pointer};
+use crate::store::{Store, StoreUrl};
+use crate::{etcd, join};
+
+const DAEMON: &str = "keelson";
+
+/// What an attempt has found out so far.
+struct Attempt<'a> {
+    run: &'a Run,
+    boot: BootConfig,
+    ledger: Ledger,
+    applier: Applier<'a>,
+    /// A worker's way to the masters.
+    control_plane: Option<Arc<ControlPlane>>,
+    grant: Option<Grant>,
+}
+
+impl Run {
+    pub(super) async fn attempt(&self) -> Result<Pointer> {
+        let boot = BootConfig::load(&self.boot_config)?;
+        let _lock = if self.dry_run { None } else { Some(lock::acquire(&self.root).await?) };
+        self.announcer.status.replace_with(|status| super::Status {
+            cluster: Some(boot.cluster.clone()),
+            group: Some(boot.group.clone()),
+            role: Some(boot.role().as_str().into()),
+            ..status.clone()
+        });
+        let attempt = Attempt {
+            run: self,
+            ledger: ledger_for(self, &boot)?,
+            applier: Applier::new(&self.root, self.dry_run, &self.report)?,
+            control_plane: ControlPlane::new(&self.root, &boot).map(Arc::new),
+            grant: Grant::load(&self.root)?,
+            boot,
+        };
+        attempt.make_node().await
+    }
+}
+
+impl Attempt<'_> {
+    async fn make_node(mut self) -> Result<Pointer> {
+        let (run, root) = (self.run, &self.run.root);
+        let acts = root.is_live() && !run.dry_run;
+
+        run.announcer.progress(Stage::Revision, "fetching the revision");
+        let desired = self.revision().await?;
+        run.announcer.status.borrow_mut().revision = Some(desired.pointer.revision);
+        self.ledger.highest_sequence = self.ledger.highest_sequence.max(desired.pointer.sequence);
+        let (spec, group) = (&desired.revision.spec, desired.group()?);
+        let access = self.access(&desired)?;
+
+        run.announcer.progress(Stage::Identity, "finding out which machine this is");
+        let identity = identity::resolve(root, spec, &self.overrides(), &access.http, access.cloud.as_ref()).await?;
+        run.announcer.status.borrow_mut().node = identity.as_ref().map(|identity| identity.name.clone());
+        if root.is_live() {
+            preflight::check(root, spec, group, self.ledger.pointer.is_none())?
+                .into_iter()
+                .for_each(|warning| run.report.warn(warning));
+        }
+        self.save_ledger()?;
+        self.start_daemon().await?;
+
+        run.announcer.progress(Stage::Install, "fetching assets and mounting volumes");
+        let mounting = async {
+            let Some(identity) = identity.as_ref().filter(|_| root.is_live()) else { return Ok(None) };
+            // Said at once, since the downloads may take long yet.
+            volumes::provide(run, &desired, identity, &access).await.inspect_err(|error| run.announcer.setback(error))
+        };
+        let (downloaded, volume_member) = tokio::join!(self.download(&desired, &access), mounting);
+        downloaded?;
+        let member = volume_member?.or_else(|| self.boot.etcd_member.clone());
+        self.adopt(&desired, identity.as_ref())?;
+
+        if let Some(identity) = identity.as_ref().filter(|_| root.is_live()) {
+            self.join(&desired, identity).await?;
+            if acts && desired.keys().is_some() {
+                run.announcer.progress(Stage::Etcd, "preparing the etcd member");
+                let etcd = etcd::Member { root, desired: &desired, identity, access: &access };
+                self.ledger.etcd = Some(etcd.prepare(member.as_deref(), self.ledger.etcd.as_ref(), &run.report).await?);
+                self.save_ledger()?;
+            }
+        }
+
+        run.announcer.progress(Stage::Services, "starting the services");
+        let steps = self.plan(&desired, identity.as_ref(), member.as_deref())?;
+        self.applier.configure(&steps, &self.issuer(&desired)).await?;
+        let Some(identity) = identity.as_ref() else {
+            run.report.warn(format!(
+                "no identity was given, so this is an image: delete {} before you share it",
+                paths::BOOT_CONFIG
+            ));
+            run.announcer.ready();
+            return Ok(desired.pointer);
+        };
+        let checks = Checks { run, desired: &desired, identity, access: &access, grant: self.grant.as_ref() };
+        self.applier.start(&steps, &checks, (run.goal == Goal::Boot).then_some(DAEMON)).await?;
+        if acts {
+            checks.all_running().await?;
+            self.ledger.settled = true;
+            self.save_ledger()?;
+        }
+        run.announcer.ready();
+        if run.goal == Goal::Boot {
+            self.applier.restart_itself(DAEMON).await?;
+        }
+        Ok(desired.pointer)
+    }
+
+    async fn revision(&self) -> Result<Desired> {
+        let (root, boot, ledger) = (&self.run.root, &self.boot, &self.ledger);
+        let saved = Desired::saved(root, boot, ledger).await;
+        let stays = self.run.goal == Goal::Repair || (self.run.goal == Goal::Boot && ledger.settled);
+        let at_boot = || Access::at_boot(boot, &self.run.sessions).map(|access| self.stores(&access));
+        match (saved, &ledger.pointer) {
+            (Some(saved), _) if stays => Ok(saved),
+            (None, Some(pointer)) if stays => Desired::of(root, boot, pointer.clone(), &at_boot()?).await,
+            (None, _) => {
+                let anchor = Desired::anchor(boot, None, ledger.highest_sequence);
+                let newest = Desired::newest(root, boot, &anchor, &at_boot()?).await;
+                // Only the daemon can hear of a master.
+                if self.control_plane.is_some() && newest.as_ref().is_err_and(Error::is_passing) {
+                    self.start_daemon().await?;
+                }
+                newest
+            }
+            (Some(saved), _) => {
+                let anchor = Desired::anchor(boot, Some(&saved), ledger.highest_sequence);
+                let mut newest = Desired::newest(root, boot, &anchor, &self.stores(&self.access(&saved)?)).await;
+                // The revision's password may be the one that was changed, and the boot config's the new one.
+                if newest.as_ref().is_err_and(|error| !error.is_passing()) {
+                    newest = Desired::newest(root, boot, &anchor, &at_boot()?).await.or(newest);
+                }
+                match newest {
+                    Err(error) if self.run.goal == Goal::Boot => {
+                        self.run.report.warn(format!("going on with the revision at hand: {}", error.message));
+                        Ok(saved)
+                    }
+                    newest => newest,
+                }
+            }
+        }
+    }
+
+    fn access(&self, desired: &Desired) -> Result<Access> {
+        Access::under(desired, self.grant.as_ref().map(|grant| &grant.logins), &self.run.sessions)
+    }
+
+    fn stores(&self, access: &Access) -> Vec<Arc<dyn Store>> {
+        let masters =
+            self.control_plane.clone().filter(|masters| self.run.root.is_live() || !masters.candidates().is_empty());
+        // A file:// store is on the operator's machine, unless it is on this one too.
+        let is_here = |_: &Arc<dyn Store>| {
+            masters.is_none() || !self.boot.state.as_ref().is_some_and(StoreUrl::is_missing_folder)
+        };
+        let own = access.store.clone().filter(is_here);
+        let masters = masters.or_else(|| self.control_plane.clone().filter(|_| own.is_none()));
+        own.into_iter().chain(masters.map(|masters| masters as Arc<dyn Store>)).collect()
+    }
+
+    /// What this run was told, over what earlier ones were.
+    fn overrides(&self) -> Overrides {
+        let (told, saved) = (self.run.overrides.clone(), self.ledger.overrides.clone());
+        Overrides {
+            metadata: told.metadata.or(saved.metadata),
+            node_name: told.node_name.or(saved.node_name),
+            addresses: if told.addresses.is_empty() { saved.addresses } else { told.addresses },
+        }
+    }
+
+    fn save_ledger(&self) -> Result<()> {
+        if self.run.dry_run {
+            return Ok(());
+        }
+        // Under --root the saved identity is enough, and a later run must contact nothing unasked.
+        let overrides = if self.run.root.is_live() { self.overrides() } else { Overrides::default() };
+        Ledger { overrides, ..self.ledger.clone() }.save(&self.run.root)
+    }
+
+    fn boot_config_step(&self) -> Result<Step> {
+        Ok(Step::secret(paths::BOOT_CONFIG, text::read(&self.run.boot_config, BootConfig::SIZE_LIMIT)?))
+    }
+
+    /// A run by hand on a new machine: gossip must be up before etcd, and before a worker can find a master.
+    async fn start_daemon(&self) -> Result<()> {
+        let run = self.run;
+        if !run.root.is_live() || run.dry_run || run.goal == Goal::Boot {
+            return Ok(());
+        }
+        if systemd::states(&[DAEMON]).await?.values().all(systemd::UnitState::is_running) {
+            return Ok(());
+        }
+        self.save_ledger()?;
+        let mut steps = plan::agent_steps(&Paths::new(&self.boot.install_dir), &plan::own_binary(own_digest()?));
+        steps.push(self.boot_config_step()?);
+        let fetcher = Fetcher::new(crate::net::Http::new(&self.boot.network)?, Vec::new(), run.progress.clone());
+        self.applier.download(&steps, &fetcher, Depth::EveryByte).await?;
+        self.applier.configure(&steps, &Issuer::Nobody).await?;
+        self.applier.start(&steps, &(), None).await
+    }
+
+    async fn download(&self, desired: &Desired, access: &Access) -> Result<()> {
+        let paths = Paths::new(&self.boot.install_dir);
+        let steps =
+            plan::asset_steps(&desired.revision.spec, self.boot.role(), &paths, &plan::own_binary(own_digest()?))?;
+        let stores = if desired.revision.assets_in_store { self.stores(access) } else { Vec::new() };
+        let fetcher = Fetcher::new(access.http.clone(), stores, self.run.progress.clone());
+        let depth = if self.run.goal == Goal::Repair { Depth::EveryByte } else { Depth::Quick };
+        self.applier.download(&steps, &fetcher, depth).await
+    }
+
+    /// With every asset at hand the node moves to the revision, so that any later run finishes this one.
+    fn adopt(&mut self, desired: &Desired, identity: Option<&Identity>) -> Result<()> {
+        if self.run.dry_run {
+            return Ok(());
+        }
+        desired.save(&self.run.root)?;
+        identity.map_or(Ok(()), |identity| identity.save(&self.run.root))?;
+        self.ledger.settled &= self.ledger.pointer.as_ref().is_some_and(|old| old.revision == desired.pointer.revision);
+        self.ledger.pointer = Some(desired.pointer.clone());
+        self.save_ledger()
+    }
+
+    async fn join(&mut self, desired: &Desired, identity: &Identity) -> Result<()> {
+        let Some(control_plane) = &self.control_plane else { return Ok(()) };
+        let Some(reason) = join::reason_to_join(self.grant.as_ref(), desired, identity) else { return Ok(()) };
+        if !self.run.dry_run {
+            self.run.announcer.progress(Stage::Etcd, "joining the cluster");
+            match control_plane.join(desired, identity, self.grant.is_none()).await {
+                Ok(grant) => {
+                    grant.save(&self.run.root)?;
+                    self.grant = Some(grant);
+                }
+                Err(error) if error.is_passing() && self.grant.as_ref().is_some_and(|grant| grant.is_for(identity)) => {
+                    self.run.report.warn(format!("going on with the certificates at hand: {}", error.message));
+                    return Ok(());
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.run.report.note("join", &identity.name, Some(Change::because(reason)));
+        Ok(())
+    }
+
+    fn plan(&self, desired: &Desired, identity: Option<&Identity>, etcd_member: Option<&str>) -> Result<Vec<Step>> {
+        let no_logins = Logins::default();
+        let logins =
+            desired.sealed.as_ref().map(|sealed| &sealed.logins).or(self.grant.as_ref().map(|grant| &grant.logins));
+        let machine = |identity| Machine { identity, resolv_conf: resolver::for_kubelet(&self.run.root), etcd_member };
+        let mut steps = plan::plan(&Node {
+            revision: &desired.revision,
+            group_name: &self.boot.group,
+            group: desired.group()?,
+            paths: Paths::new(&self.boot.install_dir),
+            own_binary: plan::own_binary(own_digest()?),
+            network: &self.access(desired)?.policy,
+            logins: logins.unwrap_or(&no_logins),
+            keys: desired.keys(),
+            machine: identity.map(machine),
+        })?;
+        steps.insert(0, self.boot_config_step()?);
+        self.applier.add_removals(&mut steps)?;
+
+        let service = |step: &Step| matches!(step, Step::Service(_)).then(|| step.label().1.to_owned());
+        self.run.announcer.status.borrow_mut().services = steps.iter().filter_map(service).collect();
+        Ok(steps)
+    }
+
+    fn issuer<'i>(&'i self, desired: &'i Desired) -> Issuer<'i> {
+        match (desired.keys(), &self.grant) {
+            (Some(keys), _) => Issuer::Own(&keys.cas),
+            (None, Some(grant)) => Issuer::Granted(&grant.certificates),
+            (None, None) => Issuer::Nobody,
+        }
+    }
+}
+
+/// An image baked for one cluster may serve another; a node may not.
+fn ledger_for(run: &Run, boot: &BootConfig) -> Result<Ledger> {
+    let ledger = Ledger::load(&run.root)?.unwrap_or_default();
+    match &ledger.pointer {
+        Some(pointer) if pointer.cluster_id != boot.cluster_id && Identity::saved(&run.root).is_some() => {
+            Err(Error::invalid(format!(
+                "this machine is a node of another cluster ({}, id {}) than the one in {}",
+                pointer.cluster,
+                pointer.cluster_id,
+                run.boot_config.display()
+            ))
+            .fix("use that cluster's boot config, or a fresh machine"))
+        }
+        Some(pointer) if pointer.cluster_id != boot.cluster_id => Ok(Ledger::default()),
+        _ => Ok(ledger),
+    }
+}

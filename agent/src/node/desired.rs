@@ -1,0 +1,123 @@
+//! A verified revision, from the node's own copy or from a store.
+
+use std::sync::Arc;
+
+use super::Ledger;
+use crate::base::{Document, Error, Result};
+use crate::boot::{BootConfig, Privilege};
+use crate::host::Root;
+use crate::plan::paths::STATE;
+use crate::spec::Group;
+use crate::state::{Anchor, ControlPlaneKeys, Object, Pointer, Revision, Sealed};
+use crate::store::Store;
+
+#[derive(Clone)]
+pub struct Desired {
+    pub boot: BootConfig,
+    pub pointer: Pointer,
+    pub revision: Revision,
+    /// On masters only.
+    pub sealed: Option<Sealed>,
+    /// As they came, since their hashes name them.
+    objects: Vec<(Object, Vec<u8>)>,
+}
+
+impl Desired {
+    /// The revision that the node is on, if its own copy is whole.
+    pub async fn saved(root: &Root, boot: &BootConfig, ledger: &Ledger) -> Option<Self> {
+        let pointer = ledger.pointer.clone().filter(|pointer| pointer.cluster_id == boot.cluster_id)?;
+        Self::of(root, boot, pointer, &[]).await.ok()
+    }
+
+    /// The newest revision in the first of `stores` that answers.
+    pub async fn newest(root: &Root, boot: &BootConfig, anchor: &Anchor, stores: &[Arc<dyn Store>]) -> Result<Self> {
+        let mut errors = Vec::new();
+        for (place, store) in stores.iter().enumerate() {
+            match Pointer::fetch(store.as_ref(), anchor).await {
+                Ok(pointer) => return Self::of(root, boot, pointer, &stores[place..]).await,
+                Err(error) => errors.push(error),
+            }
+        }
+        Err(Error::all(errors).unwrap_or_else(|| Error::invalid("the boot config names no store")))
+    }
+
+    /// The revision that `pointer`, which is trusted, names. Only what the node lacks is fetched.
+    pub async fn of(root: &Root, boot: &BootConfig, pointer: Pointer, stores: &[Arc<dyn Store>]) -> Result<Self> {
+        let object = Object::Revision(pointer.revision);
+        let bytes = obtain(root, object, stores).await?;
+        let revision = Revision::from_json(&bytes, format_args!("revision {}", pointer.revision.short()))?;
+        let mut objects = vec![(object, bytes)];
+        let sealed = match &boot.privilege {
+            Privilege::Worker { .. } => None,
+            Privilege::ControlPlane { sealing_keys, .. } => {
+                let object = Object::Sealed(revision.sealed);
+                let bytes = obtain(root, object, stores).await?;
+                let sealed = Sealed::unseal(sealing_keys, &bytes)?;
+                objects.push((object, bytes));
+                Some(sealed)
+            }
+        };
+        Ok(Self { boot: boot.clone(), pointer, revision, sealed, objects })
+    }
+
+    /// Whose signature the next pointer needs: those that the last revision names, or else user-data.
+    pub fn anchor(boot: &BootConfig, last: Option<&Self>, lowest_sequence: u64) -> Anchor {
+        let signers = last.map_or(&boot.signers, |last| &last.revision.signers).clone();
+        Anchor { cluster: boot.cluster.clone(), cluster_id: boot.cluster_id.clone(), signers, lowest_sequence }
+    }
+
+    pub fn save(&self, root: &Root) -> Result<()> {
+        self.objects.iter().try_for_each(|(object, bytes)| root.write_if_different(path_of(*object), bytes, 0o600))
+    }
+
+    pub fn revision_bytes(&self) -> &[u8] {
+        self.objects.first().map_or(&[], |(_, bytes)| bytes)
+    }
+
+    pub fn keys(&self) -> Option<&ControlPlaneKeys> {
+        self.sealed.as_ref().map(|sealed| &sealed.keys)
+    }
+
+    /// This node's group, provided that the revision still fits its user-data.
+    pub fn group(&self) -> Result<&Group> {
+        let (boot, spec) = (&self.boot, &self.revision.spec);
+        let mismatch = |what: String| {
+            Error::invalid(format!(
+                "revision {} does not fit this node's user-data: {what}",
+                self.pointer.revision.short()
+            ))
+            .fix("publish a cluster.yaml that does, or boot the node anew with fresh user-data")
+        };
+        let group = spec.groups.get(&boot.group).ok_or_else(|| mismatch(format!("it has no group {}", boot.group)))?;
+        if group.role != boot.role() {
+            return Err(mismatch(format!("groups.{}.role is {}", boot.group, group.role.as_str())));
+        }
+        if spec.host.install_dir != boot.install_dir {
+            return Err(mismatch(format!("host.installDir is {}, not {}", spec.host.install_dir, boot.install_dir)));
+        }
+        match &boot.etcd_member {
+            Some(member) if !spec.etcd.members.contains(member) => {
+                Err(mismatch(format!("etcd.members lacks {member}")))
+            }
+            _ => Ok(group),
+        }
+    }
+}
+
+async fn obtain(root: &Root, object: Object, stores: &[Arc<dyn Store>]) -> Result<Vec<u8>> {
+    if let Some(bytes) = root.read(path_of(object))?.filter(|bytes| object.is(bytes)) {
+        return Ok(bytes);
+    }
+    let mut errors = Vec::new();
+    for store in stores {
+        match object.fetch(store.as_ref()).await {
+            Ok(bytes) => return Ok(bytes),
+            Err(error) => errors.push(error),
+        }
+    }
+    Err(Error::all(errors).unwrap_or_else(|| Error::passing(format!("{} is missing or damaged", path_of(object)))))
+}
+
+fn path_of(object: Object) -> String {
+    format!("{STATE}/{}", object.key())
+}

@@ -1,0 +1,31 @@
+//! What a node remembers of its own past.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::Document;
+use crate::etcd::Seat;
+use crate::host::Saved;
+use crate::identity::Overrides;
+use crate::state::Pointer;
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Ledger {
+    /// The revision that the node is on.
+    pub pointer: Option<Pointer>,
+    /// The node has been ready on that revision. Until then a newer one may heal it.
+    pub settled: bool,
+    /// No pointer with a lower number is believed.
+    pub highest_sequence: u64,
+    /// What `up` was told, for the daemon and for later runs.
+    pub overrides: Overrides,
+    pub etcd: Option<Seat>,
+}
+
+impl Document for Ledger {
+    const FORMAT: u32 = 1;
+}
+
+impl Saved for Ledger {
+    const PATH: &str = "/var/lib/keelson/node.json";
+}

@@ -1,0 +1,124 @@
+//! A run: attempts, until one succeeds or there is no point in another.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::Sessions;
+use super::status::Announcer;
+use crate::apply::Report;
+use crate::assets::Progress;
+use crate::base::{Error, Result};
+use crate::host::Root;
+use crate::identity::Overrides;
+use crate::net::Backoff;
+use crate::state::Pointer;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// At boot even a lasting error is looked at again, so that a fixed revision heals the node.
+const PAUSE_AFTER_LASTING: Duration = Duration::from_secs(20);
+const TICK: Duration = Duration::from_millis(100);
+/// A download counts as flowing for this long after its last byte.
+const FLOW: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// The newest revision.
+    Up,
+    /// The revision that the node has, with every byte verified.
+    Repair,
+    /// The revision that the node has if it has ever been ready on it, and else the newest.
+    Boot,
+}
+
+pub struct Run {
+    pub(super) goal: Goal,
+    pub(super) root: Root,
+    pub(super) boot_config: PathBuf,
+    pub(super) overrides: Overrides,
+    pub(super) dry_run: bool,
+    pub(super) sessions: Sessions,
+    pub(super) announcer: Announcer,
+    pub(super) progress: Progress,
+    pub report: Report,
+    last_error: RefCell<Option<Error>>,
+}
+
+impl Run {
+    pub fn new(
+        goal: Goal,
+        root: Root,
+        boot_config: PathBuf,
+        overrides: Overrides,
+        dry_run: bool,
+        sessions: Sessions,
+    ) -> Self {
+        let announcer = Announcer::new(&root, !dry_run, goal == Goal::Boot);
+        let (progress, report, last_error) = (Progress::for_stderr(), Report::default(), RefCell::default());
+        Self { goal, root, boot_config, overrides, dry_run, sessions, announcer, progress, report, last_error }
+    }
+
+    /// For an operator: a lasting error ends it at once, and passing ones once `limit` is spent.
+    pub async fn within(&self, limit: Duration) -> Result<Pointer> {
+        let outcome = tokio::select! {
+            outcome = self.attempts_for(limit) => outcome,
+            () = self.spend(limit) => Err(self.last_error.take().unwrap_or_else(|| self.unfinished())),
+        };
+        let gave_up = |error: Error| match error.is_passing() {
+            true => error.context(format_args!("gave up after {}", humantime::format_duration(limit))),
+            false => error,
+        };
+        outcome.map_err(gave_up).inspect_err(|error| self.announcer.give_up(error))
+    }
+
+    /// For the daemon, which never gives up.
+    pub async fn until_ready(&self) -> Pointer {
+        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+        loop {
+            match self.attempt().await {
+                Ok(pointer) => return pointer,
+                Err(error) => {
+                    self.announcer.setback(&error);
+                    sleep(if error.is_passing() { backoff.next_delay() } else { PAUSE_AFTER_LASTING }).await;
+                }
+            }
+        }
+    }
+
+    async fn attempts_for(&self, limit: Duration) -> Result<Pointer> {
+        let (started, mut backoff) = (Instant::now(), Backoff::new(FIRST_PAUSE, LONGEST_PAUSE));
+        loop {
+            match self.attempt().await {
+                Err(error) if error.is_passing() && started.elapsed() < limit => {
+                    self.announcer.setback(&error);
+                    self.last_error.replace(Some(error));
+                    sleep(backoff.next_delay()).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Returns once `limit` has passed, not counting the time in which a download flows:
+    /// a slow link is no reason to fail.
+    async fn spend(&self, limit: Duration) {
+        let (mut spent, mut received, mut flows_until) = (Duration::ZERO, self.progress.received(), Instant::now());
+        while spent < limit {
+            let before = Instant::now();
+            sleep(TICK).await;
+            if self.progress.received() != received {
+                (received, flows_until) = (self.progress.received(), Instant::now() + FLOW);
+            } else if before >= flows_until {
+                spent += before.elapsed();
+            }
+        }
+    }
+
+    fn unfinished(&self) -> Error {
+        Error::passing(format!("still {}", self.announcer.doing()))
+            .fix("see what holds that up, or allow a longer --timeout")
+    }
+}

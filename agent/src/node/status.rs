@@ -1,0 +1,160 @@
+//! What the node is doing, or waits for and since when: told to `status`, the journal, systemd and the console.
+
+use std::cell::{Cell, RefCell};
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+
+use nix::fcntl::OFlag;
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Digest, Document, Error, Result, timestamp};
+use crate::host::Root;
+use crate::plan::paths::STATE;
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Ready,
+    #[default]
+    Waiting,
+    Failed,
+}
+
+impl State {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ready => "ready",
+            Self::Waiting => "waiting",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Status {
+    pub state: State,
+    pub reason: String,
+    pub fix: Option<String>,
+    pub since: Option<String>,
+    pub node: Option<String>,
+    pub revision: Option<Digest>,
+    pub cluster: Option<String>,
+    pub group: Option<String>,
+    pub role: Option<String>,
+    /// Those that should be running.
+    pub services: Vec<String>,
+}
+
+impl Document for Status {
+    const FORMAT: u32 = 1;
+}
+
+impl Status {
+    /// On a running system it is in /run, so that nothing said before a reboot passes for true after it.
+    fn path(root: &Root) -> &'static str {
+        if root.is_live() { "/run/keelson/status.json" } else { "/var/lib/keelson/status.json" }
+    }
+
+    pub fn load(root: &Root) -> Result<Option<Self>> {
+        Ok(root.read(Self::path(root))?.and_then(|bytes| Self::from_json(&bytes, "the status").ok()))
+    }
+}
+
+/// The stages of an attempt, in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    Start,
+    Revision,
+    Identity,
+    Install,
+    Etcd,
+    Services,
+}
+
+pub(super) struct Announcer {
+    root: Root,
+    /// A dry run says nothing to anybody but its own terminal.
+    records: bool,
+    to_console: bool,
+    pub status: RefCell<Status>,
+    stage: Cell<Stage>,
+    doing: RefCell<String>,
+    /// An error stays on show, rather than the next attempt's progress, until that gets further.
+    failed_in: Cell<Option<Stage>>,
+}
+
+impl Announcer {
+    pub fn new(root: &Root, records: bool, to_console: bool) -> Self {
+        let (status, stage, failed_in) = (RefCell::default(), Cell::new(Stage::Start), Cell::new(None));
+        let doing = RefCell::new("waiting for another run of keelson".into());
+        Self { root: root.clone(), records, to_console, status, stage, doing, failed_in }
+    }
+
+    pub fn progress(&self, stage: Stage, doing: &str) {
+        self.stage.set(stage);
+        self.doing.replace(doing.into());
+        // A ready node that is only being checked stays ready.
+        let is_ready = || Status::load(&self.root).ok().flatten().is_some_and(|status| status.state == State::Ready);
+        if Some(stage) > self.failed_in.get() && self.root.is_live() && self.records && !is_ready() {
+            tracing::info!("{doing}");
+            self.announce(State::Waiting, doing, None);
+        }
+    }
+
+    pub fn doing(&self) -> String {
+        self.doing.borrow().clone()
+    }
+
+    /// An error that will be tried again.
+    pub fn setback(&self, error: &Error) {
+        self.failed_in.set(Some(self.stage.get()));
+        let state = if error.is_passing() { State::Waiting } else { State::Failed };
+        if self.announce(state, &error.message, error.fix.as_deref()) {
+            tracing::warn!("{}: {error}", state.as_str());
+        }
+    }
+
+    pub fn give_up(&self, error: &Error) {
+        self.announce(State::Failed, &error.message, error.fix.as_deref());
+    }
+
+    pub fn ready(&self) {
+        self.announce(State::Ready, "", None);
+    }
+
+    /// Whether this is news.
+    fn announce(&self, state: State, reason: &str, fix: Option<&str>) -> bool {
+        let mut status = self.status.borrow_mut();
+        let is_same = |other: &Status| other.state == state && other.reason == reason && other.since.is_some();
+        let is_news = !is_same(&status);
+        let recorded = Status::load(&self.root).ok().flatten().filter(is_same);
+        if is_news {
+            status.since = recorded.and_then(|recorded| recorded.since).or_else(|| Some(timestamp()));
+        }
+        (status.state, status.reason, status.fix) = (state, reason.into(), fix.map(str::to_owned));
+
+        // Failing to tell must not fail the run, and a refused --root run leaves no tree behind.
+        if self.records && (self.root.is_live() || self.root.follow(STATE).is_dir()) {
+            let _ =
+                status.to_json().and_then(|json| self.root.write_if_different(Status::path(&self.root), &json, 0o644));
+        }
+        if is_news && self.to_console {
+            tell_the_machine(&status);
+        }
+        is_news
+    }
+}
+
+fn tell_the_machine(status: &Status) {
+    let mut line = status.state.as_str().to_owned();
+    line.extend((!status.reason.is_empty()).then(|| format!(": {}", status.reason)));
+    line.extend(status.fix.as_ref().map(|fix| format!("; fix: {fix}")));
+    let line = line.replace(char::is_control, " ");
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Status(&line)]);
+    // Without blocking: a serial line that nobody reads must not stall the boot.
+    let console =
+        OpenOptions::new().append(true).custom_flags((OFlag::O_NOCTTY | OFlag::O_NONBLOCK).bits()).open("/dev/console");
+    let _ = console.and_then(|mut console| console.write_all(format!("keelson: {line}\n").as_bytes()));
+}

@@ -1,0 +1,86 @@
+//! containerd, its registries, the pod network's configuration, and the images to load.
+
+use serde_json::{Map, Value, json};
+
+use super::unit::unit;
+use super::{Node, Step, agent, programs};
+use crate::base::{Error, Result};
+use crate::host::command::SEARCH_PATH;
+use crate::spec::{Cni, ComponentName, Registry};
+
+const CONFIG: &str = "/etc/containerd/config.toml";
+const REGISTRIES: &str = "/etc/containerd/certs.d";
+const CNI_TEMPLATE: &str = "/etc/containerd/cni.template";
+/// VXLAN's headers over IPv6, the larger case.
+const TUNNEL_OVERHEAD: u32 = 70;
+
+pub(super) fn steps(node: &Node<'_>) -> Result<Vec<Step>> {
+    let config = toml::to_string(&node.config(ComponentName::Containerd, defaults(node))).map_err(|cause| {
+        Error::invalid(format!("components.containerd.config cannot be written as TOML: {cause}"))
+            .fix("TOML has no null inside a list")
+    })?;
+    let mut steps = vec![Step::file(CONFIG, if node.logins.registries.is_empty() { 0o644 } else { 0o600 }, config)];
+    for (host, registry) in node.spec().registries.iter().filter(|(_, registry)| !registry.mirrors.is_empty()) {
+        steps.push(Step::public(format!("{REGISTRIES}/{host}/hosts.toml"), hosts_toml(registry)));
+    }
+    if let (Cni::Vxlan, Some(machine)) = (node.spec().network.cni, &node.machine) {
+        steps.push(Step::public(CNI_TEMPLATE, cni_template(machine.identity.mtu)));
+    }
+
+    let mut unit = unit!("containerd", node.command(ComponentName::Containerd, [("config", CONFIG.into())]));
+    unit.template = unit.template.replace("@PATH@", &format!("{}:{SEARCH_PATH}", node.paths.programs()));
+    unit.reads.extend(agent::network_inputs());
+    unit.only_on_mounts(&node.extra_mounts());
+    steps.extend(unit.steps());
+
+    for image in programs::image_assets(node.spec())? {
+        let archive = format!("{}/{}", node.paths.package(&image.sha256), image.name);
+        steps.push(Step::Image { archive, ctr: node.paths.program("ctr") });
+    }
+    Ok(steps)
+}
+
+fn defaults(node: &Node<'_>) -> Value {
+    let mut cni = json!({"bin_dir": node.paths.cni_programs(), "conf_dir": "/etc/cni/net.d"});
+    if node.spec().network.cni == Cni::Vxlan {
+        cni["conf_template"] = CNI_TEMPLATE.into();
+    }
+    let mut registry = json!({"config_path": REGISTRIES});
+    if !node.logins.registries.is_empty() {
+        let logins = node.logins.registries.iter().map(|(host, login)| {
+            // containerd looks a login up by the host that it really contacts.
+            let host = if host == "docker.io" { "registry-1.docker.io" } else { host };
+            (host.to_owned(), json!({"auth": {"username": login.username, "password": login.password}}))
+        });
+        registry["configs"] = logins.collect::<Map<_, _>>().into();
+    }
+    let runc = json!({
+        "runtime_type": "io.containerd.runc.v2",
+        "options": {"SystemdCgroup": true, "BinaryName": node.paths.program("runc")},
+    });
+    json!({
+        "version": 2,
+        "plugins": {"io.containerd.grpc.v1.cri": {
+            "sandbox_image": "registry.k8s.io/pause:3.10.1",
+            "cni": cni,
+            "registry": registry,
+            "containerd": {"runtimes": {"runc": runc}},
+        }},
+    })
+}
+
+/// Written by hand, since the order of the tables is the order in which the mirrors are tried.
+fn hosts_toml(registry: &Registry) -> String {
+    let table = |mirror: &url::Url| {
+        let address = Value::from(mirror.as_str().trim_end_matches('/'));
+        // A path that has /v2 in it is the whole API root, as with Harbor's proxy projects.
+        let whole_path = if mirror.path().starts_with("/v2/") { "override_path = true\n" } else { "" };
+        format!("[host.{address}]\ncapabilities = [\"pull\", \"resolve\"]\n{whole_path}")
+    };
+    registry.mirrors.iter().map(table).collect::<Vec<_>>().join("\n")
+}
+
+/// containerd fills in the node's pod ranges, which Kubernetes assigns only once the node exists.
+fn cni_template(link_mtu: u32) -> String {
+    include_str!("cni.template").replace("@MTU@", &link_mtu.saturating_sub(TUNNEL_OVERHEAD).to_string())
+}

@@ -1,0 +1,123 @@
+//! What every node runs: kubelet and kube-proxy.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use serde_json::{Value, json};
+
+use super::kubeconfig::Client;
+use super::node::https;
+use super::unit::unit;
+use super::{Machine, Node, Step, agent, paths};
+use crate::base::{Result, to_yaml};
+use crate::pki::{CaName, Profile};
+use crate::spec::{ComponentName, Swap, join_ranges};
+
+const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+const PROXY_CONFIG: &str = "/etc/kubernetes/kube-proxy.yaml";
+const STATIC_PODS: &str = "/etc/kubernetes/manifests";
+
+/// The certificates of any node. A worker gets exactly these by joining.
+pub struct NodeProfiles {
+    pub kubelet_client: Profile,
+    pub kubelet_server: Profile,
+    pub kube_proxy: Profile,
+}
+
+impl NodeProfiles {
+    pub fn new(name: &str, addresses: &[IpAddr]) -> Self {
+        let user = format!("system:node:{name}");
+        let names = addresses.iter().map(ToString::to_string).chain([name.to_owned()]);
+        Self {
+            kubelet_client: Profile::client(CaName::Cluster, &user, Some("system:nodes")),
+            kubelet_server: Profile::server(CaName::Cluster, &user, names),
+            kube_proxy: Profile::client(CaName::Cluster, "system:kube-proxy", None),
+        }
+    }
+
+    pub fn into_array(self) -> [Profile; 3] {
+        [self.kubelet_client, self.kubelet_server, self.kube_proxy]
+    }
+}
+
+pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>) -> Result<Vec<Step>> {
+    let (spec, identity) = (node.spec(), machine.identity);
+    let profiles = NodeProfiles::new(&identity.name, &identity.addresses);
+    let api = https(Ipv4Addr::LOCALHOST.into(), spec.ports.api_proxy);
+    // On a master, starting before the API server would only put them into their back-off.
+    let after_api = ["keelson-api-proxy"].into_iter().chain(node.keys.map(|_| "kube-apiserver"));
+
+    let mut steps = vec![
+        Step::directory(STATIC_PODS, 0o755),
+        Step::certificate("kubelet", profiles.kubelet_server),
+        Step::public(KUBELET_CONFIG, to_yaml(&node.config(ComponentName::Kubelet, kubelet_defaults(node, machine)))?),
+        Step::public(PROXY_CONFIG, to_yaml(&node.config(ComponentName::KubeProxy, proxy_defaults(node, machine)))?),
+    ];
+    steps.extend(Client { name: "kubelet", profile: profiles.kubelet_client }.steps(&spec.name, &api)?);
+    steps.extend(Client { name: "kube-proxy", profile: profiles.kube_proxy }.steps(&spec.name, &api)?);
+
+    let flags = [
+        ("config", KUBELET_CONFIG.into()),
+        ("kubeconfig", paths::kubeconfig("kubelet")),
+        ("hostname-override", identity.name.clone()),
+        ("node-ip", identity.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")),
+    ];
+    let mut kubelet = unit!("kubelet", node.command(ComponentName::Kubelet, flags));
+    let swap_off = if spec.host.swap == Swap::Off { "ExecStartPre=-swapoff --all\n" } else { "" };
+    kubelet.template = kubelet.template.replace("@SWAP@", swap_off);
+    kubelet.reads.extend(Client::inputs("kubelet").into_iter().chain(agent::network_inputs()));
+    kubelet.reads.extend([paths::certificate("kubelet"), paths::key("kubelet")]);
+    kubelet.only_on_mounts(&node.extra_mounts());
+    kubelet.needs.push("containerd");
+    kubelet.after.extend(after_api.clone());
+    steps.extend(kubelet.steps());
+
+    let mut proxy = unit!("kube-proxy", node.command(ComponentName::KubeProxy, [("config", PROXY_CONFIG.into())]));
+    proxy.reads.extend(Client::inputs("kube-proxy"));
+    proxy.after.extend(after_api);
+    steps.extend(proxy.steps());
+    Ok(steps)
+}
+
+fn kubelet_defaults(node: &Node<'_>, machine: &Machine<'_>) -> Value {
+    let mut config = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {
+            "anonymous": {"enabled": false},
+            "webhook": {"enabled": true},
+            "x509": {"clientCAFile": paths::CA},
+        },
+        "authorization": {"mode": "Webhook"},
+        "cgroupDriver": "systemd",
+        "clusterDNS": node.service_addresses(10).first().into_iter().collect::<Vec<_>>(),
+        "clusterDomain": "cluster.local",
+        "containerRuntimeEndpoint": format!("unix://{}", paths::CONTAINERD_SOCKET),
+        "failCgroupV1": false,
+        "failSwapOn": node.spec().host.swap == Swap::Off,
+        "readOnlyPort": 0,
+        "resolvConf": machine.resolv_conf,
+        "staticPodPath": STATIC_PODS,
+        "tlsCertFile": paths::certificate("kubelet"),
+        "tlsPrivateKeyFile": paths::key("kubelet"),
+        "volumePluginDir": "/var/lib/kubelet/volumeplugins",
+    });
+    if let Some(provider_id) = &machine.identity.provider_id {
+        config["providerID"] = provider_id.as_str().into();
+    }
+    if !node.group.taints.is_empty() {
+        config["registerWithTaints"] = json!(node.group.taints);
+    }
+    config
+}
+
+fn proxy_defaults(node: &Node<'_>, machine: &Machine<'_>) -> Value {
+    json!({
+        "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+        "kind": "KubeProxyConfiguration",
+        "bindAddress": machine.identity.address(),
+        "clientConnection": {"kubeconfig": paths::kubeconfig("kube-proxy")},
+        "clusterCIDR": join_ranges(&node.spec().network.pods),
+        "hostnameOverride": machine.identity.name,
+        "mode": "iptables",
+    })
+}

@@ -1,0 +1,67 @@
+//! From what a node should be to the steps that make it so.
+//!
+//! Planning does no I/O and reads no clock: equal nodes give equal plans, which golden tests hold.
+
+mod agent;
+mod containerd;
+mod control_plane;
+mod etcd;
+mod kernel;
+mod kubeconfig;
+mod kubelet;
+mod node;
+pub mod paths;
+mod programs;
+mod settings;
+mod step;
+mod unit;
+
+pub use agent::{agent_steps, agent_unit};
+pub use kubeconfig::embedded_kubeconfig;
+pub use kubelet::NodeProfiles;
+pub use node::{Machine, Node, no_proxy_list};
+pub use paths::Paths;
+pub use programs::{asset_steps, own_binary};
+pub use step::{Contents, Service, Step};
+
+use crate::base::Result;
+use crate::pki::CaName;
+
+/// The group that operators' certificates belong to. Unlike system:masters, RBAC can revoke it.
+pub const ADMIN_GROUP: &str = "keelson:admins";
+pub const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
+
+/// A step comes after those that it depends on.
+pub fn plan(node: &Node<'_>) -> Result<Vec<Step>> {
+    let mut steps = programs::steps(node)?;
+    steps.extend(kernel::steps(node));
+    steps.extend(agent::network_steps(node));
+    steps.push(node.ca_bundle(CaName::Cluster, paths::CA));
+    steps.extend(containerd::steps(node)?);
+    steps.extend(agent::service(&node.paths).steps());
+
+    if let Some(machine) = &node.machine {
+        steps.extend(agent::api_proxy(node).steps());
+        if let Some(keys) = node.keys {
+            steps.extend(etcd::steps(node, machine));
+            steps.extend(control_plane::steps(node, machine, keys)?);
+        }
+        steps.extend(kubelet::steps(node, machine)?);
+    }
+    add_operators_files(node, &mut steps);
+
+    if node.machine.is_none() {
+        // An image must start nothing before it knows which node it is.
+        steps.retain(|step| !matches!(step, Step::Service(_) | Step::Link { .. } | Step::Image { .. }));
+    }
+    Ok(steps)
+}
+
+/// An operator's file takes the place of keelson's own at the same path.
+fn add_operators_files(node: &Node<'_>, steps: &mut Vec<Step>) {
+    let is_ours = |groups: &[String]| groups.is_empty() || groups.iter().any(|group| group == node.group_name);
+    for file in node.spec().files.iter().filter(|file| is_ours(&file.groups)) {
+        steps.retain(|step| !matches!(step, Step::File { path, .. } if *path == file.path));
+        steps.push(Step::file(&file.path, file.mode.0, file.content.clone()));
+    }
+}

@@ -1,0 +1,80 @@
+//! The one resolved description of what this machine should be.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+
+use super::{Paths, Step};
+use crate::assets::Asset;
+use crate::identity::Identity;
+use crate::net::Policy;
+use crate::pki::CaName;
+use crate::spec::{Cluster, Group};
+use crate::state::{ControlPlaneKeys, Logins, Revision};
+
+pub struct Node<'a> {
+    pub revision: &'a Revision,
+    pub group_name: &'a str,
+    pub group: &'a Group,
+    pub paths: Paths,
+    /// keelson itself, where the spec names none.
+    pub own_binary: Asset,
+    pub network: &'a Policy,
+    pub logins: &'a Logins,
+    /// On masters only.
+    pub keys: Option<&'a ControlPlaneKeys>,
+    /// `None` while an image is baked: then only what is the same on every node is planned.
+    pub machine: Option<Machine<'a>>,
+}
+
+pub struct Machine<'a> {
+    pub identity: &'a Identity,
+    /// The file with the real DNS servers.
+    pub resolv_conf: String,
+    /// Unknown under `--root`, where no volume is claimed.
+    pub etcd_member: Option<&'a str>,
+}
+
+impl Node<'_> {
+    pub fn spec(&self) -> &Cluster {
+        &self.revision.spec
+    }
+
+    pub(super) fn ca_bundle(&self, ca: CaName, path: &str) -> Step {
+        Step::public(path, self.revision.cas.get(ca).concat())
+    }
+
+    /// The address at `offset` in each service range: 1 is the API's, 10 is DNS's.
+    pub(super) fn service_addresses(&self, offset: usize) -> Vec<String> {
+        let at_offset = |range: &IpNet| match range {
+            IpNet::V4(range) => IpAddr::from((u32::from(range.network()).wrapping_add(offset as u32)).to_be_bytes()),
+            IpNet::V6(range) => IpAddr::from((u128::from(range.network()).wrapping_add(offset as u128)).to_be_bytes()),
+        };
+        self.spec().network.services.iter().map(|range| at_offset(range).to_string()).collect()
+    }
+
+    /// The mount points without which containers must not start.
+    pub(super) fn extra_mounts(&self) -> Vec<&str> {
+        self.group.volumes.iter().map(|volume| volume.path.as_str()).collect()
+    }
+}
+
+pub(super) fn https(address: IpAddr, port: u16) -> String {
+    format!("https://{}", SocketAddr::new(address, port))
+}
+
+/// What the operator listed, and everything inside the cluster.
+pub fn no_proxy_list(spec: &Cluster) -> Vec<String> {
+    let fixed = ["localhost", "127.0.0.0/8", "::1", "169.254.169.254", "fe80::a9fe:a9fe", ".svc", ".cluster.local"];
+    let network = &spec.network;
+    let mut list: Vec<String> = fixed.map(String::from).into();
+    list.push(format!(".internal.{}", spec.name));
+    list.extend([&network.pods, &network.services, &network.nodes].into_iter().flatten().map(IpNet::to_string));
+    list.extend(spec.api.names.iter().filter(|name| !name.contains('*')).cloned());
+    list.extend(spec.api.load_balancer.map(|address| address.to_string()));
+    list.extend(
+        spec.openstack.metadata.as_ref().and_then(|url| url.host_str()).map(|host| host.replace(['[', ']'], "")),
+    );
+    list.extend(spec.proxy.no_proxy.iter().cloned());
+    list
+}

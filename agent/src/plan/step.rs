@@ -1,0 +1,139 @@
+//! The steps of a plan: plain data, each saying what should be true of the host.
+
+use serde::{Serialize, Serializer};
+
+use crate::assets::Asset;
+use crate::base::Secret;
+use crate::pki::Profile;
+use crate::spec::Mode;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "step", rename_all = "kebab-case")]
+pub enum Step {
+    /// Verified and unpacked into `folder`. One with no URL is the running binary.
+    Asset {
+        asset: Asset,
+        folder: String,
+    },
+    /// A relative link in `into` for each program in `from`.
+    Programs {
+        name: String,
+        from: String,
+        into: String,
+    },
+    Directory {
+        path: String,
+        mode: Mode,
+    },
+    File {
+        path: String,
+        mode: Mode,
+        contents: Contents,
+    },
+    /// Something that an earlier plan had and this one has not.
+    Absent {
+        path: String,
+    },
+    Link {
+        path: String,
+        target: String,
+    },
+    /// `stem`.crt and `stem`.key, kept for as long as they fit the profile.
+    Certificate {
+        stem: String,
+        profile: Profile,
+    },
+    Module {
+        name: &'static str,
+        required: bool,
+    },
+    Sysctl {
+        key: &'static str,
+        value: &'static str,
+        required: bool,
+    },
+    /// An archive that `ctr` loads, once containerd runs.
+    Image {
+        archive: String,
+        ctr: String,
+    },
+    Service(Service),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Service {
+    pub name: &'static str,
+    /// It is restarted when one of these paths changes.
+    pub inputs: Vec<String>,
+    /// Services that must be healthy first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<&'static str>,
+    /// Services that should have had their turn first, whatever came of it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<&'static str>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Contents {
+    Text(String),
+    /// Never shown.
+    Secret(Secret),
+}
+
+impl Contents {
+    pub fn expose(&self) -> &str {
+        match self {
+            Self::Text(text) => text,
+            Self::Secret(secret) => secret.expose(),
+        }
+    }
+}
+
+impl Serialize for Contents {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(match self {
+            Self::Text(text) => text,
+            Self::Secret(_) => "<secret>",
+        })
+    }
+}
+
+impl Step {
+    /// What not everybody may read counts as a secret.
+    pub fn file(path: impl Into<String>, mode: u32, text: String) -> Self {
+        let contents = if mode & 0o004 == 0 { Contents::Secret(Secret::new(text)) } else { Contents::Text(text) };
+        Self::File { path: path.into(), mode: Mode(mode), contents }
+    }
+
+    pub fn public(path: impl Into<String>, text: String) -> Self {
+        Self::file(path, 0o644, text)
+    }
+
+    pub fn secret(path: impl Into<String>, text: String) -> Self {
+        Self::file(path, 0o600, text)
+    }
+
+    pub fn directory(path: impl Into<String>, mode: u32) -> Self {
+        Self::Directory { path: path.into(), mode: Mode(mode) }
+    }
+
+    pub fn certificate(name: &str, profile: Profile) -> Self {
+        Self::Certificate { stem: super::paths::stem(name), profile }
+    }
+
+    /// The kind and the name under which reports list it.
+    pub fn label(&self) -> (&'static str, &str) {
+        match self {
+            Self::Asset { asset, .. } => ("asset", &asset.name),
+            Self::Programs { name, .. } => ("programs", name),
+            Self::Directory { path, .. } => ("directory", path),
+            Self::File { path, .. } | Self::Absent { path } => ("file", path),
+            Self::Link { path, .. } => ("link", path),
+            Self::Certificate { stem, .. } => ("certificate", stem),
+            Self::Module { name, .. } => ("module", name),
+            Self::Sysctl { key, .. } => ("sysctl", key),
+            Self::Image { archive, .. } => ("image", archive.rsplit('/').next().unwrap_or(archive)),
+            Self::Service(service) => ("service", service.name),
+        }
+    }
+}

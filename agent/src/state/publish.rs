@@ -1,0 +1,151 @@
+//! Publishing: the immutable objects first, the pointer last.
+//!
+//! Swift has no compare-and-swap, so two publishers cannot be kept apart, only found out:
+//! each claims a sequence number in history/, and looks there again before and after it moves the pointer.
+
+use keelson_gossip::Authority;
+
+use super::{Anchor, ClusterSecrets, Object, POINTER_KEY, Pointer, Revision, Sealed};
+use crate::base::{Digest, Document, Error, Result};
+use crate::openstack::Credentials;
+use crate::spec::Cluster;
+use crate::store::{self, S3Credentials, Store};
+
+const HISTORY: &str = "history/";
+
+pub struct Draft<'a> {
+    pub spec: &'a Cluster,
+    pub secrets: &'a ClusterSecrets,
+    /// Where these are `None`, the last revision's are kept.
+    pub openstack: Option<Credentials>,
+    pub s3: Option<S3Credentials>,
+    pub assets_in_store: bool,
+}
+
+pub struct Published {
+    pub pointer: Pointer,
+    /// False if the store already held just this.
+    pub changed: bool,
+    pub previous: Option<Cluster>,
+    pub secrets_changed: bool,
+}
+
+impl Draft<'_> {
+    /// The store's pointer, if it has one. A store that cannot take this cluster's state is refused.
+    pub async fn check_store(&self, store: &dyn Store) -> Result<Option<Pointer>> {
+        if !store.is_writable() {
+            return Err(Error::invalid(format!("{} is read-only", store.describe()))
+                .fix("publish to the file:// folder that it serves"));
+        }
+        let pointer = match Pointer::read(store).await {
+            Err(error) if store::is_not_created(&error) => store.create().await.map(|()| None)?,
+            pointer => pointer?,
+        };
+        if let Some(pointer) = &pointer {
+            pointer.verify(&Anchor::of(self.secrets)).map_err(|error| error.context(store.describe()))?;
+        }
+        Ok(pointer)
+    }
+}
+
+pub async fn publish(store: &dyn Store, draft: Draft<'_>) -> Result<Published> {
+    let before = draft.check_store(store).await?;
+    let secrets = draft.secrets;
+    let previous = match &before {
+        Some(pointer) => intact(store, Object::Revision(pointer.revision)).await?,
+        None => None,
+    };
+    let previous = previous.map(|bytes| Revision::from_json(&bytes, "the last revision")).transpose()?;
+    let previous_sealed = match &previous {
+        Some(revision) => intact(store, Object::Sealed(revision.sealed)).await?,
+        None => None,
+    };
+    let previous_sealed = previous_sealed.and_then(|bytes| Sealed::unseal(&secrets.sealing_keys, &bytes).ok());
+
+    let sealed = Sealed {
+        keys: secrets.control_plane.clone(),
+        logins: secrets.logins(),
+        openstack: draft.openstack.or_else(|| previous_sealed.as_ref()?.openstack.clone()),
+        s3: draft.s3.or_else(|| previous_sealed.as_ref()?.s3.clone()),
+    };
+    let recipients = secrets.recipients()?;
+    // Sealing is randomised: only by keeping the old object does an unchanged cluster keep its revision.
+    let reusable =
+        previous.as_ref().filter(|old| old.recipients == recipients && previous_sealed.as_ref() == Some(&sealed));
+    let sealed_digest = match reusable {
+        Some(old) => old.sealed,
+        None => put(store, sealed.seal(&recipients)?, Object::Sealed).await?,
+    };
+    let secrets_changed = reusable.is_none();
+
+    let revision = Revision {
+        cluster_id: secrets.id.clone(),
+        spec: draft.spec.clone(),
+        signers: secrets.signer_keys(),
+        cas: secrets.control_plane.cas.certificates(),
+        gossip_authorities: gossip_authorities(secrets)?,
+        sealed: sealed_digest,
+        recipients,
+        // Copies made once go on serving every asset that stays the same.
+        assets_in_store: draft.assets_in_store || previous.as_ref().is_some_and(|old| old.assets_in_store),
+    };
+    let last_claim = claims(store).await?.into_iter().map(|(sequence, _)| sequence).max().unwrap_or(0);
+    let (pointer, changed) = match before {
+        Some(pointer) if previous.as_ref() == Some(&revision) && pointer.sequence >= last_claim => (pointer, false),
+        before => {
+            let digest = put(store, revision.to_json()?, Object::Revision).await?;
+            let sequence = before.as_ref().map_or(0, |pointer| pointer.sequence).max(last_claim).saturating_add(1);
+            let pointer = Pointer::sign(secrets, sequence, digest)?;
+            move_pointer(store, before.as_ref(), &pointer).await?;
+            (pointer, true)
+        }
+    };
+    Ok(Published { pointer, changed, previous: previous.map(|old| old.spec), secrets_changed })
+}
+
+async fn move_pointer(store: &dyn Store, before: Option<&Pointer>, pointer: &Pointer) -> Result<()> {
+    let claim = format!("{HISTORY}{:010}-{}.json", pointer.sequence, pointer.revision);
+    let is_alone = async || -> Result<bool> {
+        Ok(claims(store).await?.iter().all(|(sequence, key)| *sequence < pointer.sequence || *key == claim))
+    };
+    let collision = |outcome: &str| {
+        Error::lasting(format!("somebody else is publishing to {} at the same time; {outcome}", store.describe()))
+            .fix("agree on one cluster.yaml, then publish again")
+    };
+
+    store.put(&claim, pointer.to_json()?).await?;
+    if !is_alone().await? || Pointer::read(store).await?.as_ref() != before {
+        return Err(collision("this revision was not published"));
+    }
+    store.put(POINTER_KEY, pointer.to_json()?).await?;
+    if !is_alone().await? {
+        return Err(collision("either revision may now be the current one"));
+    }
+    Ok(())
+}
+
+async fn claims(store: &dyn Store) -> Result<Vec<(u64, String)>> {
+    let sequence_of = |key: &str| key.strip_prefix(HISTORY)?.split_once('-')?.0.parse().ok();
+    Ok(store.list(HISTORY).await?.into_iter().filter_map(|key| Some((sequence_of(&key)?, key))).collect())
+}
+
+/// `None` for a missing or damaged object, which publishing again must be able to mend.
+async fn intact(store: &dyn Store, object: Object) -> Result<Option<Vec<u8>>> {
+    Ok(store.get(&object.key(), Object::SIZE_LIMIT).await?.filter(|bytes| object.is(bytes)))
+}
+
+async fn put(store: &dyn Store, bytes: Vec<u8>, kind: fn(Digest) -> Object) -> Result<Digest> {
+    let digest = Digest::of(&bytes);
+    store.put(&kind(digest).key(), bytes).await?;
+    Ok(digest)
+}
+
+fn gossip_authorities(secrets: &ClusterSecrets) -> Result<Vec<String>> {
+    let public = |key: &crate::base::Secret| match Authority::from_base64(key.expose()) {
+        Ok(authority) => Ok(authority.public().to_base64()),
+        Err(_) => {
+            Err(Error::invalid("a gossip authority in cluster.secrets is damaged").fix("restore cluster.secrets"))
+        }
+    };
+    secrets.control_plane.gossip_authorities.iter().map(public).collect()
+}

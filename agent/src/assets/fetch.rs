@@ -8,25 +8,30 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt as _;
+use tokio::sync::Semaphore;
 use url::Url;
 
 use super::progress::{Meter, Progress};
 use super::spool::Spool;
-use super::{Asset, store_key, wrong_bytes};
+use super::{Asset, Layout, store_key, wrong_bytes};
 use crate::base::{Digest, Error, Kind, Result, text};
 use crate::net::{self, Backoff, Body, Http};
 use crate::store::Store;
+
+/// Of programs and images. Each costs about a megabyte of buffers, and this many hide a link's delay.
+const AT_ONCE: usize = 4;
 
 #[derive(Clone)]
 pub struct Fetcher {
     http: Http,
     stores: Vec<Arc<dyn Store>>,
     progress: Progress,
+    turns: Arc<Semaphore>,
 }
 
 impl Fetcher {
     pub fn new(http: Http, stores: Vec<Arc<dyn Store>>, progress: Progress) -> Self {
-        Self { http, stores, progress }
+        Self { http, stores, progress, turns: Arc::new(Semaphore::new(AT_ONCE)) }
     }
 
     /// Makes `folder` hold the asset, and does nothing if every byte of it is there already.
@@ -34,6 +39,11 @@ impl Fetcher {
     /// May run for any assets at once, and be dropped or killed at any point: the next call
     /// resumes. The error is passing if any source's was.
     pub async fn install(&self, asset: &Asset, folder: &Path) -> Result<()> {
+        // Archives are few, and never wait: inflating the largest is what a cold start takes longest over.
+        let _turn = match asset.layout {
+            Layout::Archive { .. } => None,
+            Layout::Program | Layout::Data => self.turns.acquire().await.ok(),
+        };
         let (owned, folder) = (asset.clone(), folder.to_owned());
         let Some(spool) = blocking(move || Spool::unless_installed(&owned, &folder)).await? else { return Ok(()) };
         let mut transfer = Transfer { http: &self.http, asset, meter: self.progress.meter(&asset.name), spool };

@@ -19,7 +19,7 @@ use crate::net::{self, Backoff, Body, Http};
 use crate::store::Store;
 
 /// Of programs and images. Each costs about a megabyte of buffers, and this many hide a link's delay.
-const AT_ONCE: usize = 4;
+const AT_ONCE: usize = 3;
 
 #[derive(Clone)]
 pub struct Fetcher {

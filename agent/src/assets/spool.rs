@@ -59,7 +59,11 @@ impl Spool {
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.writer.append(bytes).at("write", self.staging.download())?;
+        if let Err(error) = self.writer.append(bytes).at("write", self.staging.download()) {
+            // Kept for resuming, a download that filled the disk would leave it full for etcd too.
+            let _ = self.writer.clear();
+            return Err(error);
+        }
         if let Some(follower) = &self.follower {
             // If it has stopped, `commit` learns why.
             let _ = follower.news.send(News::Grown);

@@ -58,6 +58,7 @@ pub fn parse(source: &str) -> Result<Node, Problem> {
     let source = text::normalize(source);
     let mut builder = Builder {
         events: Parser::new_from_str_with_options(&source, options! { emit_comments: false }),
+        source: &source,
         anchors: HashMap::new(),
         spent: Cost::default(),
         line: 1,
@@ -73,6 +74,7 @@ struct Cost {
 
 struct Builder<'a> {
     events: Parser<'a, StrInput<'a>>,
+    source: &'a str,
     anchors: HashMap<usize, (Node, Cost)>,
     spent: Cost,
     /// Of the latest event, or of what went wrong.
@@ -129,7 +131,7 @@ impl<'a> Builder<'a> {
                 None => return Ok(None),
                 Some(Err(error)) => {
                     self.line = error.marker().line();
-                    return Err(syntax_flaw(&error));
+                    return Err(syntax_flaw(&error, self.source));
                 }
                 Some(Ok((Event::StreamStart { .. } | Event::DocumentStart { .. } | Event::DocumentEnd { .. }, _))) => {}
                 Some(Ok((event, span))) => {
@@ -214,11 +216,17 @@ fn too_deep() -> Flaw {
     Flaw::new(format!("lists and maps nest deeper than the limit of {MOST_DEPTH} levels"), "flatten this part")
 }
 
-fn syntax_flaw(error: &ScanError) -> Flaw {
+fn syntax_flaw(error: &ScanError, source: &str) -> Flaw {
+    // The parser notices some mistakes a line late.
+    let nearby: Vec<_> = source.lines().skip(error.marker().line().saturating_sub(2)).take(2).collect();
+    let holds = |characters: &[char]| nearby.iter().any(|line| line.contains(characters));
     let suggestion = match error.kind() {
         ErrorKind::RecursionLimitExceeded => return too_deep(),
         ErrorKind::TabNotAllowed | ErrorKind::TabInBlockIndentation => "indent with spaces, not tabs",
         ErrorKind::UnknownAnchor => "define the anchor above its alias, or quote text that starts with `*`",
+        _ if nearby.iter().any(|line| line.starts_with("```")) => "remove the ``` lines that were pasted with it",
+        _ if holds(&['\u{a0}', '\u{202f}']) => "replace the no-break spaces, here or just above, with plain ones",
+        _ if holds(&['“', '”', '‘', '’']) => "replace the curly quotes, here or just above, with straight ones",
         _ => "check the indentation, brackets and quotes here and just above",
     };
     Flaw::new(format!("this is not valid YAML: {}", error.kind()), suggestion)

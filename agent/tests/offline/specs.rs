@@ -129,6 +129,8 @@ fn what_is_not_one_yaml_map_is_refused_with_its_line() {
         ("# nothing yet\n", 1, "the file is empty"),
         ("name: a\ngroups:\n\tmasters: {}\n", 3, "indent with spaces"),
         ("name: a\napi: {names: [a.example}\n", 2, "not valid YAML"),
+        ("```yaml\nname: a\n```\n", 1, "remove the ``` lines"),
+        ("name: a\ncloud:\u{a0}none\napi: {}\n", 2, "no-break spaces"),
         ("name: a\n---\nname: b\n", 3, "a second YAML document"),
         ("name: a\napi: &loop [*loop]\n", 2, "inside its own anchor"),
         ("name: a\napi: {names: [*.example.com]}\n", 2, "quote text that starts with `*`"),

@@ -140,7 +140,8 @@ fn a_mangled_archive_is_installed_whole_or_refused() {
 
 #[test]
 fn every_kind_of_damage_is_seen_by_a_quick_look_and_mended() {
-    let damages: [(fn(&Path), &str); 7] = [
+    type Damage = fn(&Path);
+    let damages: [(Damage, &str); 7] = [
         (|folder| fs::remove_file(folder.join("bin/tool")).unwrap(), "bin/tool is missing"),
         (|folder| fs::write(folder.join("bin/tool"), "").unwrap(), "bin/tool has 0 bytes, not 8"),
         (|folder| fs::write(folder.join("bin/tool"), "THE TOOL").unwrap(), "bin/tool has been changed"),

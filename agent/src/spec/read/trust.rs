@@ -2,10 +2,8 @@
 
 use std::path::Path;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-
 use crate::base::text;
+use crate::net;
 use crate::spec::Trust;
 use crate::spec::field::Field;
 use crate::spec::problem::{Flaw, quoted};
@@ -47,26 +45,13 @@ fn resolve(entry: &str, folder: &Path) -> Result<Vec<String>, Flaw> {
     split(&bundle, &quoted(entry))
 }
 
-/// Passes over what `openssl` prints around certificates, and over line breaks that YAML folded.
+/// Takes a certificate whose line breaks YAML has folded into spaces too.
 fn split(bundle: &str, source: &str) -> Result<Vec<String>, Flaw> {
     if bundle.contains("PRIVATE KEY") {
         let suggestion = "give only the CA's certificate: every node can read what is listed here";
         return Err(Flaw::new(format!("{source} holds a private key"), suggestion));
     }
-    let whole = format!("give each one whole, from `{BEGIN}` to `{END}`");
-    let certificates = bundle.split(BEGIN).skip(1).enumerate().map(|(index, block)| {
-        rewrite(block).ok_or_else(|| Flaw::new(format!("certificate {} of {source} is damaged", index + 1), &whole))
-    });
-    match certificates.collect::<Result<Vec<_>, _>>()? {
-        none if none.is_empty() => Err(Flaw::new(format!("{source} holds no PEM certificate"), whole)),
-        certificates => Ok(certificates),
-    }
-}
-
-fn rewrite(block: &str) -> Option<String> {
-    let encoded: String = block.split_once(END)?.0.split_whitespace().collect();
-    let der = BASE64_STANDARD.decode(&encoded).ok()?;
-    x509_parser::parse_x509_certificate(&der).ok().filter(|(rest, _)| rest.is_empty())?;
-    let lines: Vec<_> = encoded.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-    Some(format!("{BEGIN}\n{}\n{END}\n", lines.join("\n")))
+    let unfolded = bundle.replace(BEGIN, &format!("\n{BEGIN}\n")).replace(END, &format!("\n{END}\n"));
+    net::split_certificates(unfolded.as_bytes())
+        .map_err(|error| Flaw::new(format!("cannot use {source}: {}", error.message), error.fix.unwrap_or_default()))
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::Output;
+use super::{Output, cloud_check};
 use crate::base::Result;
 use crate::spec::{self, Cloud, Cluster, Flaw, Problem, Role};
 
@@ -13,11 +13,16 @@ pub struct Args {
     /// The cluster's spec
     #[arg(default_value = "cluster.yaml")]
     file: PathBuf,
+    #[command(flatten)]
+    trial: cloud_check::Args,
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
     let cluster = load(&args.file, output)?;
     warn(&cluster);
+    if args.trial.cloud {
+        return cloud_check::run(&args.trial, &cluster, output).await;
+    }
     output.print(&cluster, || summary(&cluster, &args.file))
 }
 

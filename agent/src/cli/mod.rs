@@ -2,6 +2,7 @@
 
 mod api_proxy;
 mod check;
+mod cloud_check;
 mod gossip;
 mod init;
 mod kubeconfig;

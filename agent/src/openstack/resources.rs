@@ -75,6 +75,14 @@ impl Session {
         self.show(Service::Compute, "server", id).await
     }
 
+    /// The zones that servers can be made in.
+    pub async fn zones(&self) -> Result<Vec<String>> {
+        let url = self.url(Service::Compute, "os-availability-zone").await?;
+        let answer: Value = read_json(permitted(self.get(&url).await?).await?).await?;
+        let zones: Vec<Value> = field(&answer, "availabilityZoneInfo", &url)?;
+        Ok(zones.iter().filter_map(|zone| zone["zoneName"].as_str()).map(String::from).collect())
+    }
+
     pub async fn volumes(&self) -> Result<Vec<Volume>> {
         self.list(Service::Volumes, "volumes").await
     }

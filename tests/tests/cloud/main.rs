@@ -1,7 +1,9 @@
 //! keelson's clients against real Keystone, Swift, Nova, Cinder, MinIO and tinyproxy.
 
+mod check;
 mod closed_network;
 mod credentials;
+mod manual;
 mod relay;
 mod resources;
 mod stores;

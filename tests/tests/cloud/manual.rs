@@ -1,0 +1,33 @@
+//! The commands of docs/openstack.md, run as they are printed.
+
+use std::fs;
+use std::path::Path;
+
+use keelson_tests::{Cloud, Lab, Operator, Service, keelson_binary, repository, run};
+
+#[test]
+#[ignore = "long suite"]
+fn the_manuals_commands_make_a_cluster_that_is_ready_to_boot() {
+    let cloud = Cloud::shared(Service::OPENSTACK);
+    let manual = fs::read_to_string(repository("docs/openstack.md")).unwrap();
+    let blocks = manual.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+    // The lab has no Neutron.
+    let script: String = blocks.filter(|block| !block.contains("security")).collect();
+    // What the manual says to add without internet access, and where volumes have a zone of their own.
+    let init = format!(
+        "--cloud openstack --assets {}\necho 'openstack: {{ignoreVolumeZones: true}}' >>cluster.yaml",
+        Lab::assets().display()
+    );
+    let script = format!("keelson() {{ \"$KEELSON\" \"$@\"; }}\n{}", script.replace("--cloud openstack", &init));
+
+    let mut operator = Operator::new(cloud.lab());
+    operator.set_env(cloud.password().env());
+    operator.set_env([("KEELSON", keelson_binary().display().to_string())]);
+    let printed = run(operator.command(Path::new("bash")).args(["-e", "-o", "pipefail", "-c", &script]), b"").ok();
+
+    for words in ["accepts the application credential", "etcd member c: volume \"prod-etcd-c\" is free", "has a copy"] {
+        assert!(printed.contains(words), "{words:?} is not in: {printed}");
+    }
+    assert!(operator.read("masters.user-data").contains("applicationCredential"));
+    assert!(!operator.read("workers.user-data").contains("applicationCredential"));
+}

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use reqwest::StatusCode;
-use reqwest::header::HeaderValue;
+use reqwest::Response;
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
@@ -15,7 +15,7 @@ use super::Credentials;
 use super::catalog::Catalog;
 use super::credentials::{Method, Named, Scope};
 use crate::base::{Error, Result, Secret};
-use crate::net::{Http, read_json};
+use crate::net::{self, Http, read_json};
 
 const RENEWAL_MARGIN: Duration = Duration::from_secs(120);
 
@@ -77,26 +77,32 @@ pub(super) async fn sign_in(http: &Http, credentials: &Credentials) -> Result<Ou
     }
     let body = request_body(credentials);
     let response = http.send_briefly(|| http.request(reqwest::Method::POST, url.clone()).json(&body), None).await?;
-    let status = response.status();
-    let wrong_address = |error: Error| error.fix(format!("check the auth URL in {}", credentials.source()));
-    let Some(mut header) = response.headers().get("x-subject-token").filter(|_| status.is_success()).cloned() else {
-        let error = Http::status_error(response).await;
-        // Keystone answers 404 for an application credential or a token that it does not know.
-        let is_unknown = status == StatusCode::NOT_FOUND
-            && ["credential", "token", "trust"].iter().any(|word| reason_of(&error).to_lowercase().contains(word));
-        return match status {
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Ok(Outcome::Refused(error.message)),
-            _ if is_unknown => Ok(Outcome::Refused(error.message)),
-            _ if error.fix.is_some() => Err(error),
-            _ => Err(wrong_address(error.context("no token from Keystone"))),
-        };
-    };
-    header.set_sensitive(true);
-    accept(header, read_json::<Answer>(response).await?.token, asked_at, credentials)
+    match response.headers().get("x-subject-token").filter(|_| response.status().is_success()).cloned() {
+        Some(mut header) => {
+            header.set_sensitive(true);
+            accept(header, read_json::<Answer>(response).await?.token, asked_at, credentials)
+        }
+        None => judge_failure(response, credentials).await,
+    }
 }
 
-fn reason_of(error: &Error) -> &str {
-    error.message.split_once(": ").map_or("", |(_, reason)| reason)
+async fn judge_failure(response: Response, credentials: &Credentials) -> Result<Outcome> {
+    let status = response.status();
+    let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().ends_with(b"json"));
+    // Keystone's reason for a 400 or a 404 can quote the password or the token.
+    let bare = format!("{} answered {status}", net::redact(response.url()));
+    let error = Http::status_error(response).await;
+    let reason = error.message.split_once(": ").map_or(String::new(), |(_, reason)| reason.to_lowercase());
+    match status.as_u16() {
+        401 => Ok(Outcome::Refused(error.message)),
+        403 if is_json => Ok(Outcome::Refused(error.message)),
+        404 if is_json && ["credential", "token", "trust"].iter().any(|word| reason.contains(word)) => {
+            Ok(Outcome::Refused(format!("{bare}: it knows of no such thing")))
+        }
+        _ if error.fix.is_some() => Err(error),
+        _ => Err(Error::lasting(format!("no token from Keystone: {bare}"))
+            .fix(format!("check the auth URL in {}, and that no proxy stands in the way", credentials.source()))),
+    }
 }
 
 /// A token that has the right project needs no trading in, and one made from an application

@@ -175,10 +175,9 @@ impl Store for Swift {
     }
 
     async fn delete(&self, key: &str) -> Result<()> {
-        for container in [&self.public_container(), &self.place.container] {
-            self.ask(Method::DELETE, &self.object_url(container, key).await?).await?;
-        }
-        Ok(())
+        // A credential that is held to the one container cannot have made a public copy.
+        self.send(Method::DELETE, &self.object_url(&self.public_container(), key).await?, HeaderMap::new()).await?;
+        self.ask(Method::DELETE, &self.object_url(&self.place.container, key).await?).await.map(drop)
     }
 
     async fn put_public(&self, key: &str, path: &Path) -> Result<Url> {

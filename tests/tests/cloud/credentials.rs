@@ -94,6 +94,7 @@ async fn each_mistake_is_told_apart() {
 async fn a_changed_password_is_sent_once_so_the_account_is_not_locked() {
     let cloud = cloud(&[Service::Swift]);
     let relay = Relay::start().await;
+    let application = cloud.application_credential("keelson");
     let old = read(cloud.password().env(), &[]).with_source("/etc/keelson/boot.yaml");
     let running = container(&Session::new(old.clone(), &relay.policy).unwrap());
     running.create().await.unwrap();
@@ -117,6 +118,7 @@ async fn a_changed_password_is_sent_once_so_the_account_is_not_locked() {
     for password in ["one", "two", "three", "new"] {
         assert_says(with(password).await, "Keystone refused");
     }
+    sign_in(read(application.env(), &[])).await.unwrap();
 }
 
 #[tokio::test]

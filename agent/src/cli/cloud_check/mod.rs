@@ -1,6 +1,6 @@
 //! `keelson check --cloud`: tries all that a node will need, before any VM boots.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use futures_util::{StreamExt as _, TryStreamExt as _, stream};
 use serde::Serialize;
@@ -72,15 +72,15 @@ impl Finding {
 
 pub async fn run(args: &Args, cluster: &Cluster, output: Output) -> Result<()> {
     let state: Option<StoreUrl> = args.state.as_deref().filter(|url| !url.is_empty()).map(str::parse).transpose()?;
-    let mut policy = Policy::from_environment();
-    policy.certificates.clone_from(&cluster.trust.certificates);
+    let policy = Policy { certificates: cluster.trust.certificates.clone(), ..Policy::from_environment() };
     let mut findings = Vec::new();
 
     let mut session = None;
     if cluster.cloud == Cloud::OpenStack || state.as_ref().is_some_and(StoreUrl::is_swift) {
         session = check_credentials(&args.credentials, &policy, &mut findings).await;
     }
-    let http = session.as_ref().map_or_else(|| Http::new(&policy), |session| Ok(session.http().clone()))?;
+    // Without the CAs of the credentials, which workers will not have either.
+    let http = Http::new(&policy)?;
     let store = check_store(state.as_ref(), cluster, &http, session.as_ref(), &mut findings).await;
     match &session {
         _ if cluster.cloud != Cloud::OpenStack => {}
@@ -128,7 +128,7 @@ async fn check_store(
     http: &Http,
     session: Option<&Session>,
     findings: &mut Vec<Finding>,
-) -> Option<std::sync::Arc<dyn Store>> {
+) -> Option<Arc<dyn Store>> {
     let url = match url {
         Some(url) if url.is_swift() && session.is_none() => Err(untried("store")),
         None => Err(Finding::warning("store", Error::lasting("not tried").fix("pass --state, or set KEELSON_STATE"))),
@@ -177,10 +177,8 @@ async fn exercise(store: &dyn Store, cluster: &Cluster) -> Result<String> {
 async fn check_assets(cluster: &Cluster, http: &Http, store: Option<&dyn Store>) -> Vec<Finding> {
     let named = cluster.assets.iter().map(|(name, asset)| (format!("assets.{}", name.as_str()), asset));
     let images = cluster.images.iter().enumerate().map(|(index, image)| (format!("images[{index}]"), image));
-    let mut seen = BTreeSet::new();
     let downloads =
         named.chain(images).flat_map(|(name, asset)| asset.all().into_iter().map(move |d| (name.clone(), d)));
-    let downloads = downloads.filter(|(name, download)| seen.insert((name.clone(), download.sha256)));
     tracing::info!("downloading every asset and image, to compare it with its hash");
     let checks = downloads.map(|(name, download)| check_download(name, download, http, store));
     stream::iter(checks).buffered(DOWNLOADS_AT_ONCE).concat().await

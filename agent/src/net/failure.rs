@@ -12,8 +12,8 @@ use url::Url;
 
 use crate::base::Error;
 
-const TRUST_FIX: &str = "add the CA that signed it to trust.certificates in cluster.yaml (for OpenStack's own \
-                         services, OS_CACERT will do; for a command that you run, SSL_CERT_FILE)";
+const TRUST_FIX: &str =
+    "add the CA that signed it to trust.certificates in cluster.yaml; for `init`, set SSL_CERT_FILE";
 const PROXY_PASSWORD_FIX: &str = "give the proxy's user and password, or correct them";
 
 /// The URL without its user, password and query, any of which may be a secret.

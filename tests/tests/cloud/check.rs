@@ -12,7 +12,7 @@ const ASSETS: &str = "kubelet kubectl kube-proxy kube-apiserver kube-controller-
                       runc cni-plugins";
 
 /// An operator with a valid cluster.yaml, which `change` has had its way with.
-fn operator(cloud: &Cloud, change: impl Fn(&mut Value, &str)) -> Operator {
+pub fn operator(cloud: &Cloud, change: impl Fn(&mut Value, &str)) -> Operator {
     let operator = Operator::new(cloud.lab());
     operator.write("right", "right");
     operator.write("wrong", "wrong");
@@ -31,7 +31,7 @@ fn operator(cloud: &Cloud, change: impl Fn(&mut Value, &str)) -> Operator {
 }
 
 #[track_caller]
-fn assert_finds(report: &Value, check: &str, result: &str, words: &str) {
+pub fn assert_finds(report: &Value, check: &str, result: &str, words: &str) {
     let fits =
         |found: &Value| found["check"] == check && found["result"] == result && found.to_string().contains(words);
     assert!(report["checks"].as_array().unwrap().iter().any(fits), "no {result} {check} with {words:?}: {report:#}");

@@ -15,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 
-use crate::{assert_says, cloud, read};
+use crate::{assert_says, check, cloud, read};
 
 type Authority = CertifiedIssuer<'static, KeyPair>;
 
@@ -105,6 +105,15 @@ async fn keystone_and_swift_behind_a_private_ca_are_reached_through_the_proxy_fr
     let trusting = Policy { certificates: vec![ca.pem()], ..proxied.clone() };
     assert_eq!(store("", &trusting).get("key", 9).await.unwrap().unwrap(), b"value");
     assert_eq!(assert_says(store("", &proxied).get("key", 9).await, "unknown CA").kind, Kind::Lasting);
+
+    let mut operator = check::operator(&cloud, |_, _| {});
+    operator.set_env(cloud.password().env());
+    let ca_file = bundle.path().to_str().unwrap();
+    operator.set_env([("OS_AUTH_URL", &*keystone), ("OS_INTERFACE", "admin"), ("OS_CACERT", ca_file)]);
+    let arguments = ["check", "--cloud", "--state", "swift://state", "--output", "json"];
+    // On another thread, since this one serves the TLS.
+    let report = tokio::task::spawn_blocking(move || operator.keelson(&arguments).json()).await.unwrap();
+    check::assert_finds(&report, "store", "warning", "trust.certificates");
 }
 
 #[tokio::test]

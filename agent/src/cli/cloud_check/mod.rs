@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt as _, TryStreamExt as _, stream};
+use reqwest::Method;
 use serde::Serialize;
 use serde_json::json;
 use sha2::{Digest as _, Sha256};
@@ -146,6 +147,13 @@ async fn check_store(
         Err(error) => (Finding::of("store", Err(error)), None),
     };
     findings.push(finding);
+    // User-data fetches keelson without the credentials, and so without their CAs.
+    if let Some(store) = store.as_ref().filter(|_| url.is_swift())
+        && let Ok(public) = store.public_url("agent").await
+        && let Err(error) = http.send(http.request(Method::HEAD, public)).await
+    {
+        findings.push(Finding::warning("store", error.context("a new server could not fetch keelson from it")));
+    }
     store
 }
 

@@ -55,3 +55,5 @@ sync "$draft"
 mv "$draft" "$folder/keelson"
 sync "$folder"
 ln -sfn "../pkg/$sha256/keelson" "$install_dir/bin/keelson"
+# For `sudo keelson status`, where /usr is not read-only.
+ln -s "$install_dir/bin/keelson" /usr/local/bin/keelson 2>/dev/null || :

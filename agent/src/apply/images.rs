@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::{Applier, Change};
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::host::command;
 use crate::plan::paths::CONTAINERD_SOCKET;
 
@@ -18,7 +18,10 @@ pub(super) async fn apply(applier: &Applier<'_>, archive: &str, ctr: &str) -> Re
     };
     let reason = if applier.journal.borrow().has_image(archive) {
         // kubelet collects unused images, and containerd's disk can be replaced.
-        let listed = images(&["list", "--quiet"]).await.unwrap_or_default();
+        let listed = match images(&["list", "--quiet"]).await {
+            Err(_) if applier.dry_run => return Ok(None),
+            listed => listed.map_err(|error| Error::passing(error.message))?,
+        };
         let is_gone = |name: &String| !listed.lines().any(|line| line.ends_with(name.as_str()));
         match names_in(archive.as_ref()).into_iter().find(is_gone) {
             Some(name) => format!("containerd no longer has {name}"),

@@ -13,6 +13,16 @@ struct Header {
     format: u32,
 }
 
+/// Lets a document that refuses unknown fields accept its `format`.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct FormatField;
+
+impl<'de> Deserialize<'de> for FormatField {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        u32::deserialize(deserializer).map(|_| Self)
+    }
+}
+
 #[derive(Serialize)]
 struct Numbered<'a, T> {
     format: u32,

@@ -12,6 +12,6 @@ mod secret;
 pub use clock::{timestamp, unix_seconds};
 pub use digest::Digest;
 pub use error::{Error, IoContext, Kind, Result};
-pub use format::{Document, to_yaml};
+pub use format::{Document, FormatField, to_yaml};
 pub use random::random_bytes;
 pub use secret::Secret;

@@ -5,15 +5,17 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Document, Error, Result, Secret, text};
+use crate::base::{Document, Error, FormatField, Result, Secret, text};
 use crate::net::Policy;
 use crate::openstack::Credentials;
 use crate::spec::{self, Role};
 use crate::store::{S3Credentials, StoreUrl};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BootConfig {
+    #[serde(default, skip_serializing)]
+    pub format: FormatField,
     pub cluster: String,
     pub cluster_id: String,
     pub group: String,

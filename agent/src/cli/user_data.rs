@@ -5,7 +5,7 @@ use url::Url;
 
 use super::Output;
 use super::operator::{ClusterArgs, Operator, StateArg};
-use crate::base::{Error, Result};
+use crate::base::{Error, FormatField, Result};
 use crate::boot::{AgentSource, BootConfig, Format, Privilege, user_data};
 use crate::host::own_digest;
 use crate::node::network_policy;
@@ -45,6 +45,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
 
     let Operator { spec, secrets, .. } = &operator;
     let config = BootConfig {
+        format: FormatField,
         cluster: spec.name.clone(),
         cluster_id: secrets.id.clone(),
         group: args.group.clone(),

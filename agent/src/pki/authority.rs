@@ -71,7 +71,7 @@ impl Cas<Authority> {
     }
 
     pub fn issue_for(&self, profile: &Profile, lifetime: Duration) -> Result<Issued> {
-        let key = KeyPair::generate().map_err(failure)?;
+        let key = generate_key()?;
         let certificate = self.signer(profile.ca)?.sign(profile, &key, lifetime)?;
         Ok(Issued { certificate, key: Secret::new(key.serialize_pem()) })
     }
@@ -99,7 +99,7 @@ pub struct Authority {
 
 impl Authority {
     fn generate(name: &str) -> Result<Self> {
-        let key = KeyPair::generate().map_err(failure)?;
+        let key = generate_key()?;
         let mut params = params(CertificateParams::default(), name, None, CA_LIFETIME)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
@@ -126,11 +126,16 @@ impl Authority {
 }
 
 pub fn new_key() -> Result<Secret> {
-    Ok(Secret::new(KeyPair::generate().map_err(failure)?.serialize_pem()))
+    Ok(Secret::new(generate_key()?.serialize_pem()))
 }
 
 pub fn public_key_of(key: &Secret) -> Result<String> {
     Ok(KeyPair::from_pem(key.expose()).map_err(failure)?.public_key_pem())
+}
+
+/// P-256 is what every Kubernetes client and OIDC verifier takes, and much the quickest.
+fn generate_key() -> Result<KeyPair> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(failure)
 }
 
 fn params(

@@ -23,6 +23,7 @@ pub(super) fn steps(node: &Node<'_>) -> Result<Vec<Step>> {
     for (name, asset) in program_assets(node.spec(), node.group.role, &node.own_binary)? {
         steps.push(links(&node.paths, name, &asset));
     }
+    steps.push(Step::public("/etc/profile.d/keelson.sh", format!("PATH=$PATH:{}\n", node.paths.programs())));
     Ok(steps)
 }
 

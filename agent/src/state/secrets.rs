@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sealing;
 use super::signing::{Signer, random_key};
-use crate::base::{Document, Error, Result, Secret, random_bytes, text};
+use crate::base::{Document, Error, FormatField, Result, Secret, random_bytes, text};
 use crate::pki::{self, Authority, Cas};
 
 const SIZE_LIMIT: usize = 1 << 20;
@@ -18,8 +18,8 @@ const SIZE_LIMIT: usize = 1 << 20;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ClusterSecrets {
-    #[serde(default, rename = "format", skip_serializing)]
-    _format: u32,
+    #[serde(default, skip_serializing)]
+    pub format: FormatField,
     pub cluster: String,
     /// Tells apart two clusters of one name.
     pub id: String,
@@ -93,7 +93,7 @@ impl ClusterSecrets {
         let signing_key = recovery_signer.private.take().unwrap_or_else(|| Secret::new(""));
         let recovery = RecoveryKey { cluster: name.into(), signing_key, sealing_key: sealing::new_key() };
         let secrets = Self {
-            _format: Self::FORMAT,
+            format: FormatField,
             cluster: name.into(),
             id: hex::encode(random_bytes::<16>()?),
             signers: vec![Signer::generate()?, recovery_signer],

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::Command;
 
 use keelson::base::Digest;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::mirror::{Mirror, Reply};
+use crate::site::{Ran, keelson};
 
 const KUBERNETES: [&str; 6] =
     ["kubelet", "kubectl", "kube-proxy", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
@@ -19,19 +19,6 @@ const OTHERS: [&str; 5] =
     [ETCD, "containerd-1.7.24-linux-amd64.tar.gz", "cni-plugins-linux-amd64-v1.1.1.tar.gz", "runc", "pause.tar"];
 
 type Files = BTreeMap<String, String>;
-
-struct Ran {
-    status: i32,
-    stdout: String,
-    stderr: String,
-}
-
-fn keelson(folder: &Path, arguments: &[&str]) -> Ran {
-    let output = Command::new(env!("CARGO_BIN_EXE_keelson")).args(arguments).current_dir(folder).env_clear().output();
-    let output = output.unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran { status: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
-}
 
 /// Runs `init` in a new folder, and returns that with the spec as `check` resolves it.
 fn init(arguments: &[&str]) -> (TempDir, Value) {

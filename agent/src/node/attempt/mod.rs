@@ -1,5 +1,8 @@
 //! One attempt to make the node, from its boot config to healthy services. It holds the lock throughout.
 
+mod memory;
+mod sources;
+
 use std::sync::Arc;
 
 use super::health::Checks;
@@ -7,14 +10,13 @@ use super::status::Stage;
 use super::{Access, Desired, Goal, Ledger, Run, lock, preflight, volumes};
 use crate::apply::{Applier, Change, Issuer};
 use crate::assets::{Depth, Fetcher};
-use crate::base::{Error, Result, text};
+use crate::base::{Result, text};
 use crate::boot::BootConfig;
 use crate::host::{Saved, own_digest, resolver, systemd};
-use crate::identity::{self, Identity, Overrides};
+use crate::identity::{self, Identity};
 use crate::join::{ControlPlane, Grant};
 use crate::plan::{self, Machine, Node, Paths, Step, paths};
 use crate::state::{Logins, Pointer};
-use crate::store::{Store, StoreUrl};
 use crate::{etcd, join};
 
 const DAEMON: &str = "keelson";
@@ -42,7 +44,7 @@ impl Run {
         });
         let attempt = Attempt {
             run: self,
-            ledger: ledger_for(self, &boot)?,
+            ledger: memory::ledger_for(self, &boot)?,
             applier: Applier::new(&self.root, self.dry_run, &self.report)?,
             control_plane: ControlPlane::new(&self.root, &boot).map(Arc::new),
             grant: Grant::load(&self.root)?,
@@ -121,76 +123,6 @@ impl Attempt<'_> {
         Ok(desired.pointer)
     }
 
-    async fn revision(&self) -> Result<Desired> {
-        let (root, boot, ledger) = (&self.run.root, &self.boot, &self.ledger);
-        let saved = Desired::saved(root, boot, ledger).await;
-        let stays = self.run.goal == Goal::Repair || (self.run.goal == Goal::Boot && ledger.settled);
-        let at_boot = || Access::at_boot(boot, &self.run.sessions).map(|access| self.stores(&access));
-        match (saved, &ledger.pointer) {
-            (Some(saved), _) if stays => Ok(saved),
-            (None, Some(pointer)) if stays => Desired::of(root, boot, pointer.clone(), &at_boot()?).await,
-            (None, _) => {
-                let anchor = Desired::anchor(boot, None, ledger.highest_sequence);
-                let newest = Desired::newest(root, boot, &anchor, &at_boot()?).await;
-                // Only the daemon can hear of a master.
-                if self.control_plane.is_some() && newest.as_ref().is_err_and(Error::is_passing) {
-                    self.start_daemon().await?;
-                }
-                newest
-            }
-            (Some(saved), _) => {
-                let anchor = Desired::anchor(boot, Some(&saved), ledger.highest_sequence);
-                let mut newest = Desired::newest(root, boot, &anchor, &self.stores(&self.access(&saved)?)).await;
-                // The revision's password may be the one that was changed, and the boot config's the new one.
-                if newest.as_ref().is_err_and(|error| !error.is_passing()) {
-                    newest = Desired::newest(root, boot, &anchor, &at_boot()?).await.or(newest);
-                }
-                match newest {
-                    Err(error) if self.run.goal == Goal::Boot => {
-                        self.run.report.warn(format!("going on with the revision at hand: {}", error.message));
-                        Ok(saved)
-                    }
-                    newest => newest,
-                }
-            }
-        }
-    }
-
-    fn access(&self, desired: &Desired) -> Result<Access> {
-        Access::under(desired, self.grant.as_ref().map(|grant| &grant.logins), &self.run.sessions)
-    }
-
-    fn stores(&self, access: &Access) -> Vec<Arc<dyn Store>> {
-        let masters =
-            self.control_plane.clone().filter(|masters| self.run.root.is_live() || !masters.candidates().is_empty());
-        // A file:// store is on the operator's machine, unless it is on this one too.
-        let is_here = |_: &Arc<dyn Store>| {
-            masters.is_none() || !self.boot.state.as_ref().is_some_and(StoreUrl::is_missing_folder)
-        };
-        let own = access.store.clone().filter(is_here);
-        let masters = masters.or_else(|| self.control_plane.clone().filter(|_| own.is_none()));
-        own.into_iter().chain(masters.map(|masters| masters as Arc<dyn Store>)).collect()
-    }
-
-    /// What this run was told, over what earlier ones were.
-    fn overrides(&self) -> Overrides {
-        let (told, saved) = (self.run.overrides.clone(), self.ledger.overrides.clone());
-        Overrides {
-            metadata: told.metadata.or(saved.metadata),
-            node_name: told.node_name.or(saved.node_name),
-            addresses: if told.addresses.is_empty() { saved.addresses } else { told.addresses },
-        }
-    }
-
-    fn save_ledger(&self) -> Result<()> {
-        if self.run.dry_run {
-            return Ok(());
-        }
-        // Under --root the saved identity is enough, and a later run must contact nothing unasked.
-        let overrides = if self.run.root.is_live() { self.overrides() } else { Overrides::default() };
-        Ledger { overrides, ..self.ledger.clone() }.save(&self.run.root)
-    }
-
     fn boot_config_step(&self) -> Result<Step> {
         Ok(Step::secret(paths::BOOT_CONFIG, text::read(&self.run.boot_config, BootConfig::SIZE_LIMIT)?))
     }
@@ -221,18 +153,6 @@ impl Attempt<'_> {
         let fetcher = Fetcher::new(access.http.clone(), stores, self.run.progress.clone());
         let depth = if self.run.goal == Goal::Repair { Depth::EveryByte } else { Depth::Quick };
         self.applier.download(&steps, &fetcher, depth).await
-    }
-
-    /// With every asset at hand the node moves to the revision, so that any later run finishes this one.
-    fn adopt(&mut self, desired: &Desired, identity: Option<&Identity>) -> Result<()> {
-        if self.run.dry_run {
-            return Ok(());
-        }
-        desired.save(&self.run.root)?;
-        identity.map_or(Ok(()), |identity| identity.save(&self.run.root))?;
-        self.ledger.settled &= self.ledger.pointer.as_ref().is_some_and(|old| old.revision == desired.pointer.revision);
-        self.ledger.pointer = Some(desired.pointer.clone());
-        self.save_ledger()
     }
 
     async fn join(&mut self, desired: &Desired, identity: &Identity) -> Result<()> {
@@ -286,23 +206,5 @@ impl Attempt<'_> {
             (None, Some(grant)) => Issuer::Granted(&grant.certificates),
             (None, None) => Issuer::Nobody,
         }
-    }
-}
-
-/// An image baked for one cluster may serve another; a node may not.
-fn ledger_for(run: &Run, boot: &BootConfig) -> Result<Ledger> {
-    let ledger = Ledger::load(&run.root)?.unwrap_or_default();
-    match &ledger.pointer {
-        Some(pointer) if pointer.cluster_id != boot.cluster_id && Identity::saved(&run.root).is_some() => {
-            Err(Error::invalid(format!(
-                "this machine is a node of another cluster ({}, id {}) than the one in {}",
-                pointer.cluster,
-                pointer.cluster_id,
-                run.boot_config.display()
-            ))
-            .fix("use that cluster's boot config, or a fresh machine"))
-        }
-        Some(pointer) if pointer.cluster_id != boot.cluster_id => Ok(Ledger::default()),
-        _ => Ok(ledger),
     }
 }

@@ -81,12 +81,11 @@ fn disks() -> Disks {
     let mut disks: Disks = hardware().filter(is_whole).map(|disk| (disk.clone(), serials(&disk))).collect();
     for link in entries("/dev/disk/by-id") {
         let Some(disk) = fs::canonicalize(&link).ok().filter(is_whole) else { continue };
-        let (name, known) = (name_of(&link), disks.entry(disk).or_default());
-        // A link can outlast its disk and lead to the next one of that name; the kernel knows better.
-        let is_stale =
-            name.strip_prefix("virtio-").is_some_and(|_| known.iter().any(|other| !other.starts_with("virtio-")));
-        if !is_stale {
-            known.push(name);
+        let name = name_of(&link);
+        // Such a link only repeats the serial, and can outlast its disk to lead to the next of that name.
+        let repeats_serial = name.starts_with("virtio-") || name.contains("QEMU_");
+        if !repeats_serial || serials(&disk).is_empty() {
+            disks.entry(disk).or_default().push(name);
         }
     }
     disks
@@ -154,7 +153,9 @@ fn list(disks: &Disks) -> String {
 }
 
 fn entries(folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths.into_iter()
 }
 
 fn name_of(path: &Path) -> String {

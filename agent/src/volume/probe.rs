@@ -230,6 +230,15 @@ mod tests {
     }
 
     #[test]
+    fn a_disk_that_cannot_be_read_to_its_end_is_not_blank() {
+        let image = tempfile::NamedTempFile::new().unwrap();
+        image.as_file().set_len(SMALLEST_DISK).unwrap();
+        let disk = Disk::open(image.path()).unwrap();
+        image.as_file().set_len(SMALLEST_DISK - BLOCK).unwrap();
+        assert!(disk.content(&brand()).is_err());
+    }
+
+    #[test]
     fn the_mark_permits_formatting_only_for_its_own_cluster_and_under_no_signature() {
         let at = SMALLEST_DISK - MIB;
         let (own, other) = (mark(&brand()), mark(&Brand::new("other", &Purpose::Etcd { members: vec![] })));

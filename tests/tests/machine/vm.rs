@@ -1,0 +1,96 @@
+//! What a test host cannot show, in the real VM: udev, firmware, modules, swap, and a kernel that
+//! lets a mounted filesystem grow.
+
+use std::fs;
+use std::process::Command;
+
+use keelson_tests::{Outcome, repository, run};
+use serde_json::{Value, json};
+
+use crate::driver::{DRIVER, LIBRARIES, Machine, START_DRIVER, request, with};
+
+const ID: &str = "6f1c2a9e-52b7-4c0d-9a31-7be04d5f8c12";
+
+struct Vm;
+
+impl Vm {
+    fn control(&self, arguments: &[&str], input: &[u8]) -> Outcome {
+        let name = format!("machine-{}", std::process::id());
+        run(Command::new(repository("tests/vm/vm")).env("LAB_NAME", name).args(arguments), input)
+    }
+
+    fn sh(&self, script: &str, input: &[u8]) -> Outcome {
+        self.control(&["exec", "bash", "-eo", "pipefail", "-c", script], input)
+    }
+
+    fn boot() -> Self {
+        let vm = Self;
+        vm.control(&["build"], b"").ok();
+        vm.control(&["boot", "--volume", "decoy", "--volume", ID], b"").ok();
+        let libraries = ["ld-linux-x86-64.so.2", "libc.so.6", "libm.so.6", "libgcc_s.so.1"];
+        let files = libraries.map(|name| (format!("{LIBRARIES}/{name}"), format!("lib/{name}")));
+        for (source, target) in files.into_iter().chain([(DRIVER.into(), "run".into())]) {
+            vm.sh(&format!("install -D /dev/stdin /driver/{target}"), &fs::read(source).unwrap()).ok();
+        }
+        vm
+    }
+}
+
+impl Machine for Vm {
+    fn drive(&self, request: &str) -> Value {
+        self.sh(START_DRIVER, request.as_bytes()).json()
+    }
+}
+
+impl Drop for Vm {
+    fn drop(&mut self) {
+        let _ = self.control(&["down"], b"");
+    }
+}
+
+#[test]
+#[ignore = "long suite"]
+fn a_real_kernel_gives_the_identity_the_disks_and_the_modules() {
+    let vm = Vm::boot();
+    let sh = |script: &str| vm.sh(script, b"").ok();
+    let uuid = sh("cat /sys/class/dmi/id/product_uuid").trim().to_owned();
+
+    // A seed folder that came with the image is another server's; the CD is this one's.
+    let describe = |folder: &str, server: Value| {
+        sh(&format!("install -D /dev/stdin {folder}/openstack/latest/meta_data.json <<<'{server}'"));
+    };
+    describe("/var/lib/cloud/seed/config_drive", json!({"uuid": ID, "hostname": "baked"}));
+    let identity = vm.done(&request("identity", json!({})));
+    assert_eq!([&identity["name"], &identity["instanceId"], &identity["addresses"][0]], ["vm", &uuid, "10.77.0.200"]);
+
+    let modules = json!({"modules": ["overlay", "br_netfilter", "nf_conntrack"]});
+    vm.done(&with(&modules, json!({"step": "preflight"})));
+    let kernel = with(&modules, json!({"step": "kernel", "sysctls": [["net.bridge.bridge-nf-call-iptables", "0"]]}));
+    assert_eq!(vm.done(&kernel)["swap"], false);
+    sh("grep -q ^br_netfilter /proc/modules; grep -q 0 /proc/sys/net/bridge/bridge-nf-call-iptables");
+    sh("fallocate -l 8M /swap; mkswap /swap; swapon /swap");
+    assert_eq!(vm.done(&kernel)["swap"], true);
+
+    // udev's link is stale, and leads to the other disk.
+    sh(&format!("ln -sf ../../vdb /dev/disk/by-id/virtio-{ID:.20}"));
+    describe("/drive", json!({"uuid": uuid, "meta": {"keelson-volume-images": ID}}));
+    let volume = request("volume", json!({}));
+    let images = vm.done(&with(&volume, json!({"extra": "images", "overrides": {"metadata": "/drive"}})));
+    assert_eq!([&images["device"], &images["did"]], ["/dev/vdc", "formatted mounted"]);
+
+    let etcd = with(&volume, json!({"device": sh("truncate -s 200M /disk; losetup -f --show /disk").trim()}));
+    vm.done(&etcd);
+    sh("echo precious >/var/lib/etcd/data; truncate -s 1026M /disk; losetup -c $(losetup -nO NAME -j /disk)");
+    assert_eq!(vm.done(&etcd)["did"], "grown");
+    assert_eq!(vm.done(&etcd)["did"], "");
+    sh("grep -q precious /var/lib/etcd/data; (($(df -m --output=size /var/lib/etcd | tail -1) > 900))");
+
+    // All zeros, but for one block that the storage behind it has lost.
+    let failing =
+        sh("cd /; truncate -s 64M store; mkfs.ext4 -q store; store=$(losetup -f --show store); mount $store mnt
+        truncate -s 40M mnt/disk; dd if=/dev/zero of=mnt/disk bs=4K seek=5000 count=1 conv=notrunc,fsync
+        losetup -f --show mnt/disk; udevadm settle; truncate -s 4K store; losetup -c $store
+        echo 1 >/proc/sys/vm/drop_caches");
+    let logs = with(&volume, json!({"extra": "logs", "device": failing.trim()}));
+    vm.refuses(&logs, &["cannot be read, so it was left untouched", "Input/output error"]);
+}

@@ -62,6 +62,8 @@ fn unescape(field: &str) -> OsString {
 
 #[cfg(test)]
 mod tests {
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     #[test]
@@ -80,6 +82,8 @@ mod tests {
     }
 
     proptest::proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
         #[test]
         fn any_mount_point_reads_back(name in r"[a-z0-9 \\\té-]{1,20}") {
             let escaped = name.replace('\\', r"\134").replace(' ', r"\040").replace('\t', r"\011");

@@ -151,6 +151,7 @@ fn family(address: IpAddr) -> &'static str {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
     use crate::spec::Cni;
@@ -191,6 +192,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
         #[test]
         fn the_choice_follows_the_settings_in_any_listing_order(all in Just(machine()).prop_shuffle()) {
             let plain = network("10.244.0.0/16", "");

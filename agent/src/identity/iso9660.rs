@@ -78,10 +78,13 @@ fn sectors(image: &mut (impl Read + Seek), first: usize, length: usize) -> io::R
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
     proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
         #[test]
         fn a_folder_of_any_bytes_is_read_without_a_panic(folder in prop::collection::vec(any::<u8>(), 0..600)) {
             for record in records(&folder) {

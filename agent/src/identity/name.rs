@@ -29,6 +29,8 @@ pub fn of_hostname(hostname: &str) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     #[test]
@@ -41,6 +43,8 @@ mod tests {
     }
 
     proptest::proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
         #[test]
         fn any_hostname_gives_a_label_or_an_error(hostname in "[-_. a-zA-Z0-9é\n]{0,90}") {
             if let Ok(name) = of_hostname(&hostname) {

@@ -144,6 +144,7 @@ mod tests {
 
     use proptest::prelude::*;
     use proptest::sample::select;
+    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
@@ -185,6 +186,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
         #[test]
         fn no_choice_is_unsafe_or_depends_on_the_order(
             (volumes, shuffled) in any_project().prop_flat_map(|all| (Just(all.clone()), Just(all).prop_shuffle())),

@@ -11,6 +11,7 @@ use std::time::Duration;
 use nix::sys::stat::{major, minor};
 use tokio::time::{Instant, sleep};
 
+use super::off_thread;
 use crate::base::{Error, Result};
 
 /// virtio-blk, and older QEMUs on SCSI, keep this much of a serial.
@@ -25,7 +26,7 @@ type Disks = BTreeMap<PathBuf, Vec<String>>;
 pub async fn wait_for(volume_id: &str, patience: Duration) -> Result<PathBuf> {
     let (started, mut has_rescanned) = (Instant::now(), false);
     loop {
-        match pick(volume_id, &disks()) {
+        match pick(volume_id, &disks().await) {
             Err(absent) if absent.is_passing() && started.elapsed() < patience => sleep(POLL).await,
             outcome => return outcome,
         }
@@ -51,7 +52,7 @@ pub async fn named(path: &str, patience: Duration) -> Result<PathBuf> {
             }
             Err(_) if Instant::now() < deadline => sleep(POLL).await,
             Err(_) => {
-                return Err(Error::passing(format!("waiting for the disk {path}; {}", list(&disks())))
+                return Err(Error::passing(format!("waiting for the disk {path}; {}", list(&disks().await)))
                     .fix("attach it, or correct `device` in cluster.yaml"));
             }
         }
@@ -76,7 +77,12 @@ pub fn refresh_size(device: &Path) {
     }
 }
 
-fn disks() -> Disks {
+/// Reading a serial is a request to the disk.
+async fn disks() -> Disks {
+    off_thread(|| Ok(read_disks())).await.unwrap_or_default()
+}
+
+fn read_disks() -> Disks {
     let is_whole = |device: &PathBuf| sysfs(device).is_some_and(|folder| !folder.join("partition").exists());
     let mut disks: Disks = hardware().filter(is_whole).map(|disk| (disk.clone(), serials(&disk))).collect();
     for link in entries("/dev/disk/by-id") {

@@ -82,6 +82,8 @@ impl Superblock {
 
 #[cfg(test)]
 mod tests {
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     #[test]
@@ -95,6 +97,8 @@ mod tests {
     }
 
     proptest::proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
         #[test]
         fn a_damaged_superblock_is_read_without_a_panic(
             mut block in proptest::collection::vec(proptest::num::u8::ANY, 1024),

@@ -7,21 +7,24 @@ use std::ffi::OsStr;
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indicatif::HumanBytes;
-use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use tracing::{info, warn};
 
 use super::ext4::{BLOCK, Brand, hyphenated};
+use super::off_thread;
 use super::probe::{self, Content, Disk};
 use crate::base::{Error, Result};
 use crate::host::command;
 
 /// resize2fs leaves out a last block group too small for its own tables, and would be run for ever.
 const LEAST_GROWTH: u64 = 16 << 20;
+
+/// By default ext4 goes on writing to a filesystem that it has found damaged.
+const MOUNT_OPTIONS: &str = "errors=remount-ro";
 
 pub struct Filesystem<'a> {
     device: &'a Path,
@@ -40,7 +43,7 @@ impl<'a> Filesystem<'a> {
     /// Anything but a blank disk or our own is an error.
     pub async fn inspect(&self) -> Result<Content> {
         let (disk, brand) = (self.disk.clone(), self.brand.clone());
-        let read = tokio::task::spawn_blocking(move || disk.content(&brand)).await.map_err(io::Error::other).flatten();
+        let read = off_thread(move || disk.content(&brand)).await;
         match read.map_err(|cause| unreadable(self.name, &cause))? {
             Content::Foreign(what) => Err(Error::lasting(format!("{} holds {what}; it was left untouched", self.name))
                 .fix("use a blank volume; if this is the right one, snapshot it, then see \"A refused volume\" in docs/nodes.md")),
@@ -90,12 +93,14 @@ impl<'a> Filesystem<'a> {
         })
     }
 
-    pub fn mount(&self, point: &Path) -> Result<()> {
-        mount(Some(self.device), point, Some("ext4"), MsFlags::MS_NOATIME, Some("errors=remount-ro")).map_err(|cause| {
-            let message = format!("cannot mount {} on {}: {}", self.name, point.display(), cause.desc());
-            match cause {
-                Errno::EBUSY => Error::passing(message),
-                Errno::EPERM | Errno::EACCES | Errno::EROFS => {
+    pub async fn mount(&self, point: &Path) -> Result<()> {
+        let (device, target) = (self.device.to_owned(), point.to_owned());
+        let work = move || Ok(mount(Some(&device), &target, Some("ext4"), MsFlags::MS_NOATIME, Some(MOUNT_OPTIONS))?);
+        off_thread(work).await.map_err(|cause| {
+            let message = format!("cannot mount {} on {}: {cause}", self.name, point.display());
+            match cause.kind() {
+                io::ErrorKind::ResourceBusy => Error::passing(message),
+                io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
                     Error::lasting(message).fix("run as root, and check that the volume is not read-only")
                 }
                 _ => Error::lasting(message)
@@ -120,12 +125,13 @@ impl<'a> Filesystem<'a> {
 }
 
 /// Whether the device has a filesystem of this brand. An unreadable one has not.
-pub fn is_branded(device: &Path, brand: &Brand) -> bool {
-    Disk::open(device).and_then(|disk| disk.own_filesystem(brand)).is_ok_and(|own| own.is_some())
+pub async fn is_branded(device: &Path, brand: &Brand) -> bool {
+    let (device, brand) = (device.to_owned(), brand.clone());
+    off_thread(move || Disk::open(&device)?.own_filesystem(&brand)).await.is_ok_and(|own| own.is_some())
 }
 
 /// A mount would hide the files in its mount point. Empty folders hide nothing.
-pub fn first_file_in(folder: &Path) -> io::Result<Option<std::path::PathBuf>> {
+pub fn first_file_in(folder: &Path) -> io::Result<Option<PathBuf>> {
     let mut folders = vec![folder.to_owned()];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder)? {

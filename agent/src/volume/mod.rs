@@ -12,6 +12,7 @@ mod filesystem;
 mod probe;
 mod record;
 
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -82,7 +83,7 @@ pub async fn provide(
     }
     let brand = Brand::new(&cluster.name, &want.purpose);
     let point = root.follow(&want.mount_point);
-    let in_place = usable_mount(&point, &brand)?;
+    let in_place = usable_mount(&point, &brand).await?;
 
     let mut found = match &want.device {
         Some(path) => Mounted { device: device::named(path, DEVICE_PATIENCE).await?, ..Mounted::default() },
@@ -100,7 +101,7 @@ pub async fn provide(
     let filesystem = Filesystem::open(&found.device, &brand, &name)?;
     let content = filesystem.inspect().await?;
     if content == Content::Blank && want.device.is_some() {
-        refuse_if_elsewhere(&brand, &name)?;
+        refuse_if_elsewhere(&brand, &name).await?;
     }
     if in_place.is_none() {
         if filesystem.prepare(&content).await? {
@@ -109,7 +110,7 @@ pub async fn provide(
         if !point.is_dir() {
             root.make_folder(&point, 0o755)?;
         }
-        filesystem.mount(&point)?;
+        filesystem.mount(&point).await?;
         found.changes.push(format!("mounted {name} on {}", want.mount_point));
         selinux::relabel(root, std::slice::from_ref(&point)).await?;
     }
@@ -140,7 +141,7 @@ async fn find(
     if let Some(Record { volume_id, member, .. }) = record.clone() {
         // With a cloud to ask, a late disk is waited for below, once Cinder has confirmed it.
         match device::wait_for(&volume_id, if cloud.is_some() { Duration::ZERO } else { DEVICE_PATIENCE }).await {
-            Ok(device) if filesystem::is_branded(&device, brand) => {
+            Ok(device) if filesystem::is_branded(&device, brand).await => {
                 return Ok(Mounted { volume_id: Some(volume_id), member, device, changes: Vec::new() });
             }
             outcome => absence = outcome.err(),
@@ -193,10 +194,10 @@ fn unassigned(want: &Want) -> Error {
 }
 
 /// Our own filesystem if it is there already, or `None` if the place is free to mount on.
-fn usable_mount(point: &Path, brand: &Brand) -> Result<Option<Mount>> {
+async fn usable_mount(point: &Path, brand: &Brand) -> Result<Option<Mount>> {
     let place = point.display();
     match mount_at(point)? {
-        Some(mount) if !filesystem::is_branded(Path::new(&mount.source), brand) => {
+        Some(mount) if !filesystem::is_branded(Path::new(&mount.source), brand).await => {
             Err(occupied(&mount, "this cluster's volume"))
         }
         Some(mount) if mount.read_only => {
@@ -222,10 +223,17 @@ fn occupied(mount: &Mount, wanted: &str) -> Error {
 }
 
 /// Kernel names can swap at a reboot, and a new filesystem would then take the place of the data.
-fn refuse_if_elsewhere(brand: &Brand, name: &str) -> Result<()> {
-    match device::hardware().find(|other| filesystem::is_branded(other, brand)) {
-        Some(other) => Err(Error::lasting(format!("{name} is blank, but its filesystem is on {}", other.display()))
-            .fix("name the right disk by its link in /dev/disk/by-id, or detach the old one to start afresh")),
-        None => Ok(()),
+async fn refuse_if_elsewhere(brand: &Brand, name: &str) -> Result<()> {
+    for other in device::hardware() {
+        if filesystem::is_branded(&other, brand).await {
+            return Err(Error::lasting(format!("{name} is blank, but its filesystem is on {}", other.display()))
+                .fix("name the right disk by its link in /dev/disk/by-id, or detach the old one to start afresh"));
+        }
     }
+    Ok(())
+}
+
+/// A read hangs for as long as the storage behind it does, and the run's deadline and status must not.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
 }

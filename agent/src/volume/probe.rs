@@ -130,6 +130,7 @@ impl Disk {
 
     fn first_data(&self) -> io::Result<Option<u64>> {
         const CHUNK: usize = 4 * MIB as usize;
+        tracing::info!("reading a disk with no signature, to be sure that it is blank");
         // Past the page cache, where the disk allows it: a gigabyte of zeros is not worth keeping.
         let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.file));
         let direct = OpenOptions::new().read(true).custom_flags(nix::libc::O_DIRECT).open(path);
@@ -189,6 +190,7 @@ fn at_byte(offset: u64, cause: &io::Error) -> io::Error {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
     use crate::volume::Purpose;
@@ -207,7 +209,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig::with_cases(24))]
+        #![proptest_config(Config { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
         #[test]
         fn one_byte_anywhere_on_a_small_disk_is_data(sectors in 0_u64..3000, place in 0.0..1.0) {

@@ -115,6 +115,22 @@ fn a_volume_of_another_cluster_or_zone_or_with_a_twin_is_not_attached() {
 }
 
 #[test]
+fn a_multiattach_volume_is_not_attached() {
+    let cloud = cloud();
+    let admin = cloud.call_as_admin(Service::Keystone, "GET", "/projects?name=admin", None).ok();
+    // Only an administrator makes types, and Cinder wants the caller's own project in the path.
+    let types = format!("/../{}/types", admin["projects"][0]["id"].as_str().unwrap());
+    let shared = json!({"volume_type": {"name": "shared", "extra_specs": {"multiattach": "<is> True"}}});
+    cloud.call_as_admin(Service::Cinder, "POST", &types, Some(shared)).ok();
+    let id = volume(&cloud, json!({"volume_type": "shared", "metadata": member_tags("a")}));
+    let (_, host) = master(&cloud, "master");
+
+    host.refuses(&etcd(&cloud), &["Lasting", &format!("{id} is multiattach")]);
+
+    assert_eq!(cloud.volume(&id)["status"], "available");
+}
+
+#[test]
 fn an_attach_that_the_hypervisor_fails_is_reported_and_tried_again() {
     let cloud = cloud();
     let id = member_volume(&cloud, "a");

@@ -112,22 +112,34 @@ fn find(stem: &str, folders: &[PathBuf]) -> Option<PathBuf> {
 
 fn parse(path: &Path) -> Result<BTreeMap<String, Entry>> {
     let text = text::read(path, LARGEST_FILE)?;
-    let file: Option<File> = serde_saphyr::from_str(&text).map_err(|cause| {
-        // The parser's own words may quote a password.
-        let number = cause.location().map_or(1, |place| place.line() as usize);
-        let line = text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
-        let (problem, fix) = if line.chars().take_while(|c| c.is_whitespace()).any(|c| c != ' ') {
-            ("it is indented with a tab or a no-break space", "indent with plain spaces")
-        } else if cause.without_snippet().to_string().contains("duplicate") {
-            ("a key is there twice", "remove one of the two")
-        } else {
-            (
-                "it is not YAML of the form `clouds: NAME: auth: ...`",
-                "check the indentation, and put the password in single quotes",
-            )
-        };
-        Error::invalid(format!("{}, line {number}: {problem}", path.display())).fix(fix)
-    })?;
+    let file: Option<File> = serde_saphyr::from_str(&text).map_err(|cause| explain(&cause, &text, path))?;
     let clouds = file.and_then(|file| file.clouds).unwrap_or_default();
     Ok(clouds.into_iter().map(|(name, entry)| (name, entry.unwrap_or_default())).collect())
+}
+
+/// In words of our own, since the parser's may quote a password.
+fn explain(cause: &serde_saphyr::Error, text: &str, path: &Path) -> Error {
+    // A parser notices these only lines later, if at all.
+    let pasted = text.lines().zip(1..).find_map(|(line, number)| {
+        let key = line.split(' ').find(|word| !word.is_empty()).filter(|_| !line.trim_start().starts_with('#'))?;
+        match key {
+            _ if key.starts_with('\t') => Some((number, "it is indented with a tab", "indent with spaces")),
+            _ if key.contains('\u{a0}') => Some((number, "it has a no-break space", "retype it as a plain space")),
+            _ if key.starts_with("```") => Some((number, "it is a Markdown fence", "delete that line")),
+            _ => None,
+        }
+    });
+    let noticed = cause.location().map_or(1, |place| place.line());
+    let (line, problem, fix) = match pasted {
+        Some(pasted) => pasted,
+        None if cause.without_snippet().to_string().contains("duplicate") => {
+            (noticed, "a key is there twice", "remove one of the two")
+        }
+        None => (
+            noticed,
+            "it is not YAML of the form `clouds: NAME: auth: ...`",
+            "check the indentation, and quote the password",
+        ),
+    };
+    Error::invalid(format!("{}, line {line}: {problem}", path.display())).fix(fix)
 }

@@ -200,6 +200,8 @@ fn a_broken_file_is_refused_by_line_without_its_password() {
             "clouds:\n  prod:\n    password: hunter2\n    password: hunter2\n",
             "line 4: a key is there twice",
         ),
+        ("clouds.yaml", "clouds:\n  prod:\n    password:\u{a0}hunter2\n    a: b\n", "line 3: it has a no-break space"),
+        ("clouds.yaml", "```yaml\nclouds: {prod: {password: hunter2}}\n```\n", "line 1: it is a Markdown fence"),
         ("cloud.conf", "[Global]\npassword = hunter2#1\n", "line 2: a # or ; outside double quotes"),
         ("cloud.conf", "[Global]\npassword = #hunter2\n", "line 2: a # or ; outside double quotes"),
         ("cloud.conf", "[Global]\npassword = \"hunter2\n", "line 2: a double quote is not closed"),

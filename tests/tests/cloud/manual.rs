@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use keelson_tests::{Cloud, GATEWAY, Lab, Operator, Service, keelson_binary, repository, run};
+use serde_json::json;
 
 #[test]
 #[ignore = "long suite"]
@@ -24,7 +25,13 @@ fn the_manuals_commands_make_a_cluster_that_is_ready_to_boot() {
     operator.set_env(cloud.password().env());
     operator.set_env([("KEELSON", keelson_binary().display().to_string())]);
     // The CLI wants to know where Glance is, even for a blank volume.
-    operator.set_env([("OS_IMAGE_ENDPOINT_OVERRIDE", format!("http://{GATEWAY}:9696/v2"))]);
+    let glance =
+        cloud.call_as_admin(Service::Keystone, "POST", "/services", Some(json!({"service": {"type": "image"}})));
+    let endpoint = json!({"endpoint": {
+        "service_id": glance.ok()["service"]["id"], "interface": "public", "region_id": "RegionOne",
+        "url": format!("http://{GATEWAY}:9696/v2"),
+    }});
+    cloud.call_as_admin(Service::Keystone, "POST", "/endpoints", Some(endpoint)).ok();
     let printed = run(operator.command(Path::new("bash")).args(["-e", "-o", "pipefail", "-c", &script]), b"").ok();
 
     for words in ["accepts the application credential", "etcd member c: volume \"prod-etcd-c\" is free", "has a copy"] {

@@ -66,9 +66,15 @@ fn cloud_init(files: [File; 2], units: [(&str, String); 2]) -> Result<String> {
             json!({"path": file.path, "permissions": permissions, "encoding": "b64", "content": content})
         }
     };
+    // Not runcmd, which cloud-init skips in silence where /var is noexec. bootcmd comes before
+    // write_files, so it only queues a job for when the files are there.
+    let start = format!(
+        "cloud-init-per instance keelson systemd-run --no-block -p DefaultDependencies=no -p After=cloud-config.target \
+         -p ExecStopPost=/bin/sync systemctl enable --now --no-block {AGENT_UNIT}"
+    );
     let document = json!({
         "write_files": files.into_iter().chain(units).map(describe).collect::<Value>(),
-        "runcmd": [["systemctl", "enable", AGENT_UNIT], ["sync"], ["systemctl", "start", "--no-block", AGENT_UNIT]],
+        "bootcmd": [start],
     });
     Ok(format!("#cloud-config\n{}", to_yaml(&document)?))
 }

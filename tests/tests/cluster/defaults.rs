@@ -19,7 +19,10 @@ fn etcd_admits_only_certificates_of_its_own_ca() {
     let master = &cluster.master.host;
     let curl = |port: u16, name: Option<&str>| {
         let identity = name.map(|name| format!("--cert {PKI}/{name}.crt --key {PKI}/{name}.key")).unwrap_or_default();
-        master.sh(&format!("curl -fsS --cacert {PKI}/etcd/ca.crt {identity} https://{}:{port}/version", master.address))
+        master.sh(&format!(
+            "curl -fsS --http1.1 --cacert {PKI}/etcd/ca.crt {identity} https://{}:{port}/version",
+            master.address
+        ))
     };
     for (port, admitted) in [(2379, "apiserver-etcd-client"), (2380, "etcd/peer")] {
         assert!(curl(port, Some(admitted)).ok().contains("etcdserver"));

@@ -14,6 +14,7 @@ use crate::base::{Error, Result};
 
 const SEED_FOLDER: &str = "/var/lib/cloud/seed/config_drive";
 const LABEL: &str = "config-2";
+const MOST_READS: u32 = 200_000;
 
 /// Hardware only: a loop or mapped device may hold the config drive of a VM that runs in a pod.
 const DEVICE_KINDS: &[&str] = &["sr", "hd", "vd", "xvd", "sd", "nvme"];
@@ -71,8 +72,12 @@ fn from_image(place: &Path, name: &str) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("it is neither a folder, nor ISO 9660, nor VFAT"));
     }
     image.rewind()?;
-    let filesystem = fatfs::FileSystem::new(ReadOnly { image, reads_left: 200_000 }, fatfs::FsOptions::new())?;
-    limited(filesystem.root_dir().open_file(name)?)
+    let read = move || {
+        let filesystem = fatfs::FileSystem::new(ReadOnly { image, reads_left: MOST_READS }, fatfs::FsOptions::new())?;
+        limited(filesystem.root_dir().open_file(name)?)
+    };
+    // fatfs trusts some of the numbers that it reads.
+    std::panic::catch_unwind(read).unwrap_or_else(|_| Err(io::Error::other("its tables are damaged")))
 }
 
 /// Without O_NONBLOCK, opening an empty CD drive would close its tray and wait.

@@ -9,13 +9,14 @@ use tokio::net::TcpListener;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::{hints, names};
+use super::{departures, hints, names, public_record};
 use crate::base::{Error, Result};
 use crate::boot::BootConfig;
 use crate::etcd::Seat;
 use crate::host::{Root, Saved};
 use crate::identity::Identity;
 use crate::join::{self, Admission, ControlPlane, Grant};
+use crate::kube::Kube;
 use crate::node::{Access, Desired, Ledger, Sessions};
 use crate::plan::paths::{BOOT_CONFIG, STATE};
 use crate::spec::Cloud;
@@ -164,15 +165,18 @@ async fn as_master(
     })?;
     let admission = Arc::new(Admission::new(root, desired.clone(), sessions)?);
     let cloud = Access::under(desired, None, sessions)?.cloud.filter(|_| spec.cloud == Cloud::OpenStack);
-    let hinting = async {
-        match &cloud {
-            Some(cloud) => hints::send(known, cloud, gossip).await,
-            None => std::future::pending().await,
+    let on_openstack = async {
+        let Some(cloud) = &cloud else { return std::future::pending().await };
+        let kube = Kube::as_master(&desired.revision, keys)?;
+        tokio::select! {
+            outcome = hints::send(known, cloud, gossip) => outcome,
+            never = departures::watch(&kube, cloud, &known.identity.instance_id) => Ok(never),
+            never = public_record::keep(known, cloud, &kube, gossip) => Ok(never),
         }
     };
     tokio::select! {
         outcome = join::serve(listener, &spec.name, keys, admission) => outcome,
         outcome = names::publish(known, keys, gossip) => outcome,
-        outcome = hinting => outcome,
+        outcome = on_openstack => outcome,
     }
 }

@@ -5,10 +5,13 @@
 //! state, so the duties start before etcd after a reboot, and follow a run by hand just as well.
 
 pub mod api_proxy;
+mod complaint;
+mod departures;
 mod duties;
 mod hints;
 mod members;
 mod names;
+mod public_record;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;

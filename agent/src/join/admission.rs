@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_gossip::PublicKey;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::grant::certify_for_gossip;
@@ -21,6 +21,7 @@ use crate::state::Sealed;
 
 /// However many workers ask, the store is asked at most this often.
 const FRESHNESS: Duration = Duration::from_secs(1);
+const JOINS_AT_ONCE: usize = 8;
 const STORE_PATIENCE: Duration = Duration::from_secs(5);
 /// In a serving certificate these would let a worker pose as the API server.
 const RESERVED_NAMES: [&str; 2] = ["kubernetes", "localhost"];
@@ -31,15 +32,15 @@ pub struct Admission {
     kube: Kube,
     /// The newest revision seen, and when the store was last asked.
     newest: Mutex<(Arc<Desired>, Option<Instant>)>,
-    /// Two machines must not both find a name free.
-    registering: Mutex<()>,
+    /// Joins queue here, so that a whole group booting at once is no storm for Nova or the API.
+    turns: Semaphore,
 }
 
 impl Admission {
     pub fn new(root: &Root, desired: Desired, sessions: &Sessions) -> Result<Self> {
         let kube = Kube::as_master(&desired.revision, &secrets_of(&desired)?.keys)?;
         let newest = Mutex::new((Arc::new(desired), None));
-        Ok(Self { root: root.clone(), sessions: sessions.clone(), kube, newest, registering: Mutex::new(()) })
+        Ok(Self { root: root.clone(), sessions: sessions.clone(), kube, newest, turns: Semaphore::new(JOINS_AT_ONCE) })
     }
 
     /// The newest revision, so that a new group can join; while the store is down, the last one seen.
@@ -94,6 +95,7 @@ impl Admission {
         let certificates =
             [cas.certify(&client, client_key)?, cas.certify(&server, server_key)?, cas.certify(&proxy, proxy_key)?];
 
+        let _turn = self.turns.acquire().await;
         let access = self.access(desired)?;
         let (name, instance_id) = (request.name.as_str(), request.instance_id.as_str());
         let mut registration = Registration { name, instance_id, provider_id: None, zone: None, group_name, group };
@@ -107,7 +109,6 @@ impl Admission {
             registration.zone = server.and_then(|server| server.zone);
         }
         self.kube.is_ready().await.map_err(|_| Error::passing("its API server is not ready yet"))?;
-        let _turn = self.registering.lock().await;
         registration.apply(&self.kube, access.cloud.as_ref()).await?;
 
         tracing::info!("{name} ({source}) has joined the group {group_name}");

@@ -12,6 +12,7 @@ mod admission;
 mod client;
 mod grant;
 pub mod hint;
+mod limits;
 mod masters;
 mod protocol;
 mod server;

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -21,6 +21,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::admission::{Admission, check_token};
+use super::limits::Limits;
 use super::protocol::{self, MESSAGE_LIMIT, Refusal};
 use crate::base::{Digest, Document, Error, Result, Secret};
 use crate::node::Desired;
@@ -43,6 +44,7 @@ pub async fn serve(
     let own = keys.cas.issue(&Profile::server(CaName::Cluster, "keelson", [protocol::server_name(cluster)]))?;
     let acceptor = TlsAcceptor::from(tls::server(&own)?);
     let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let limits = Arc::new(Limits::default());
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
@@ -52,12 +54,14 @@ pub async fn serve(
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (acceptor, admission) = (acceptor.clone(), admission.clone());
+        let source = peer.ip().to_canonical();
+        let Some(own_place) = limits.connect(source, Instant::now()) else { continue };
+        let (acceptor, admission, limits) = (acceptor.clone(), admission.clone(), limits.clone());
         connections.spawn(async move {
-            let _place = place;
+            let _places = (place, own_place);
             let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(stream)).await else { return };
             let service = hyper::service::service_fn(async |request| {
-                Ok::<_, Infallible>(route(&admission, peer.ip().to_canonical(), request).await.unwrap_or_else(refuse))
+                Ok::<_, Infallible>(route(&admission, &limits, source, request).await.unwrap_or_else(refuse))
             });
             let mut http = http1::Builder::new();
             let _ = http
@@ -69,7 +73,7 @@ pub async fn serve(
     }
 }
 
-async fn route(admission: &Admission, source: IpAddr, request: Request<Incoming>) -> Result<Answer> {
+async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: Request<Incoming>) -> Result<Answer> {
     let (head, body) = request.into_parts();
     let path = head.uri.path();
     if path == protocol::HELLO {
@@ -78,7 +82,11 @@ async fn route(admission: &Admission, source: IpAddr, request: Request<Incoming>
     let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let (group, token) = (header(protocol::GROUP_HEADER), header(AUTHORIZATION.as_str()).trim_start_matches("Bearer "));
     let desired = admission.newest().await;
-    check_token(&desired, group, &Secret::new(token))?;
+    let admitted = check_token(&desired, group, &Secret::new(token));
+    if (admitted.is_err() || path == protocol::JOIN) && !limits.spend(source, Instant::now()) {
+        return Err(Error::passing(format!("it has had too many requests from {source}")));
+    }
+    admitted?;
 
     if let (&Method::GET, Some(key)) = (&head.method, path.strip_prefix(protocol::STORE)) {
         let offset =

@@ -52,8 +52,19 @@ impl Kube {
         self.call(Method::PATCH, &path, Some(("application/apply-patch+yaml", object))).await.map(drop)
     }
 
-    pub async fn delete(&self, path: &str) -> Result<()> {
-        self.call(Method::DELETE, path, None).await.map(drop)
+    /// Deletes the object with that uid, and never a later one of the same name.
+    pub async fn delete(&self, path: &str, uid: &str) -> Result<()> {
+        let options = serde_json::json!({"preconditions": {"uid": uid}});
+        self.call(Method::DELETE, path, Some(("application/json", &options))).await.map(drop)
+    }
+
+    /// A collection as the columns that kubectl shows, a hundredth of its whole size.
+    pub async fn rows(&self, collection: &str) -> Result<Vec<Value>> {
+        let url = parse(&format!("https://127.0.0.1:{}{collection}?includeObject=None&resourceVersion=0", self.port))?;
+        let request = self.client.get(url.clone()).header("accept", "application/json;as=Table;v=v1;g=meta.k8s.io");
+        let table = async { request.timeout(TIME_LIMIT).send().await?.error_for_status()?.json::<Value>().await };
+        let table = table.await.map_err(|cause| Error::passing(net::explain(&cause, &url).message))?;
+        Ok(table["rows"].as_array().into_iter().flatten().map(|row| row["cells"].clone()).collect())
     }
 
     /// `None` if a read or a deletion finds nothing there.
@@ -67,7 +78,7 @@ impl Kube {
         let status = response.status();
         let answer: Result<Value, _> = response.json().await;
         match answer {
-            _ if status == StatusCode::NOT_FOUND && body.is_none() => Ok(None),
+            _ if status == StatusCode::NOT_FOUND && matches!(method, Method::GET | Method::DELETE) => Ok(None),
             Ok(object) if status.is_success() => Ok(Some(object)),
             answer => {
                 let said =

@@ -41,7 +41,7 @@ impl<'a> Registration<'a> {
         if let Some(node) = existing.as_ref().filter(|node| !self.owns(node)) {
             self.check_abandoned(node, cloud).await?;
             tracing::info!("the Node {} was of a machine that is gone, and is made anew", self.name);
-            kube.delete(&path).await?;
+            remove_node(kube, self.name, node["metadata"]["uid"].as_str().unwrap_or_default()).await?;
             existing = None;
         }
 
@@ -94,7 +94,7 @@ impl<'a> Registration<'a> {
                 self.name
             )))
         };
-        let server = node["spec"]["providerID"].as_str().and_then(|id| id.strip_prefix("openstack:///"));
+        let server = server_of(node);
         match (server, cloud) {
             (Some(id), Some(cloud)) if cloud.server(id).await?.is_some() => taken(format!("the server {id}")),
             (Some(_), Some(_)) => Ok(()),
@@ -124,6 +124,38 @@ pub async fn is_node_ready(kube: &Kube, name: &str, boot_id: &str, needs_network
         return Ok(());
     }
     Err(Error::passing(format!("the Node {name} is not Ready: {message}")))
+}
+
+/// A Node of keelson's, on OpenStack, that is not Ready.
+pub struct UnreadyNode {
+    pub name: String,
+    pub uid: String,
+    pub server: String,
+}
+
+pub async fn unready_nodes(kube: &Kube) -> Result<Vec<UnreadyNode>> {
+    let mut unready = Vec::new();
+    for row in kube.rows(NODES).await? {
+        let (Some(name), Some(status)) = (row[0].as_str(), row[1].as_str()) else { continue };
+        if status.starts_with("Ready") {
+            continue;
+        }
+        let node = kube.get(&format!("{NODES}/{name}")).await?.unwrap_or_default();
+        if let (Some(uid), Some(server)) = (node["metadata"]["uid"].as_str(), server_of(&node))
+            && node["metadata"]["labels"].get(GROUP).is_some()
+        {
+            unready.push(UnreadyNode { name: name.into(), uid: uid.into(), server: server.into() });
+        }
+    }
+    Ok(unready)
+}
+
+pub async fn remove_node(kube: &Kube, name: &str, uid: &str) -> Result<()> {
+    kube.delete(&format!("{NODES}/{name}"), uid).await
+}
+
+fn server_of(node: &Value) -> Option<&str> {
+    node["spec"]["providerID"].as_str()?.strip_prefix("openstack:///")
 }
 
 fn ready_condition(node: &Value) -> Option<&Value> {

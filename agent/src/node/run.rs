@@ -19,7 +19,8 @@ use crate::state::Pointer;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// At boot even a lasting error is looked at again, so that a fixed revision heals the node.
-const PAUSE_AFTER_LASTING: Duration = Duration::from_secs(20);
+const FIRST_LONG_PAUSE: Duration = Duration::from_secs(10);
+const LONGEST_LONG_PAUSE: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_millis(100);
 /// A download counts as flowing for this long after its last byte.
 const FLOW: Duration = Duration::from_secs(2);
@@ -76,13 +77,14 @@ impl Run {
 
     /// For the daemon, which never gives up.
     pub async fn until_ready(&self) -> Pointer {
-        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+        let mut quick = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+        let mut slow = Backoff::new(FIRST_LONG_PAUSE, LONGEST_LONG_PAUSE);
         loop {
             match self.attempt().await {
                 Ok(pointer) => return pointer,
                 Err(error) => {
                     self.announcer.setback(&error);
-                    sleep(if error.is_passing() { backoff.next_delay() } else { PAUSE_AFTER_LASTING }).await;
+                    sleep(if error.is_passing() { quick.next_delay() } else { slow.next_delay() }).await;
                 }
             }
         }

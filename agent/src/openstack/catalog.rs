@@ -10,6 +10,7 @@ pub enum Service {
     Compute,
     Volumes,
     Objects,
+    Dns,
 }
 
 impl Service {
@@ -18,6 +19,7 @@ impl Service {
             Self::Compute => "Nova",
             Self::Volumes => "Cinder",
             Self::Objects => "Swift",
+            Self::Dns => "Designate",
         }
     }
 
@@ -27,6 +29,7 @@ impl Service {
             Self::Compute => &["compute"],
             Self::Volumes => &["volumev3", "block-storage", "block-store", "volumev2", "volume"],
             Self::Objects => &["object-store"],
+            Self::Dns => &["dns"],
         }
     }
 }
@@ -76,6 +79,7 @@ impl Catalog {
             let error = Error::lasting(format!("the cloud's catalog has no {name} for this project"));
             return Err(match service {
                 Service::Objects => error.fix("ask for object storage, or keep the state on s3:// or https://"),
+                Service::Dns => error.fix("remove api.designate from cluster.yaml; the cluster does not need it"),
                 _ => error.fix("check the project with `openstack catalog list`"),
             });
         }
@@ -109,6 +113,7 @@ impl Endpoint {
             _ if path.split('/').any(is_version) => path,
             Service::Compute => format!("{path}/v2.1"),
             Service::Volumes => format!("{path}/v3/{project}"),
+            Service::Dns => format!("{path}/v2"),
             Service::Objects => path,
         });
         Ok(url)

@@ -1,8 +1,9 @@
 //! OpenStack's APIs: credentials in every form that people hold them, a session that keeps
-//! itself signed in, and the few calls to Nova and Cinder that a node needs.
+//! itself signed in, and the few calls to Nova, Cinder and Designate that a node needs.
 
 mod catalog;
 mod credentials;
+mod designate;
 mod keystone;
 mod refusals;
 mod resources;

@@ -1,5 +1,6 @@
 //! containerd, its registries, the pod network's configuration, and the images to load.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::unit::unit;
@@ -50,7 +51,9 @@ fn defaults(node: &Node<'_>) -> Value {
         let logins = node.logins.registries.iter().map(|(host, login)| {
             // containerd looks a login up by the host that it really contacts.
             let host = if host == "docker.io" { "registry-1.docker.io" } else { host };
-            (host.to_owned(), json!({"auth": {"username": login.username, "password": login.password}}))
+            // In base64, since its TOML parser does not read every form of quoting.
+            let encoded = BASE64_STANDARD.encode(format!("{}:{}", login.username, login.password.expose()));
+            (host.to_owned(), json!({"auth": {"auth": encoded}}))
         });
         registry["configs"] = logins.collect::<Map<_, _>>().into();
     }

@@ -83,6 +83,9 @@ pub struct Api {
     /// Further DNS names and addresses for the API server's certificate.
     pub names: Vec<String>,
     pub load_balancer: Option<IpAddr>,
+    /// A name that the masters keep pointing at themselves in Designate. It is among `names` too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub designate: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

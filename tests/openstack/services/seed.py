@@ -1,4 +1,4 @@
-"""Puts into new databases what every test needs. Usage: seed databases|identity|compute"""
+"""Puts into new databases what every test needs. Usage: seed databases|identity|compute|dns"""
 
 import sqlite3
 import sys
@@ -33,6 +33,12 @@ class Admin:
     def create(self, kind: str, **fields: str) -> str:
         return str(self.call("POST", f"{KEYSTONE}/{kind}s", {kind: fields})[kind]["id"])
 
+    def register(self, name: str, kind: str, location: str) -> None:
+        service = self.create("service", name=name, type=kind)
+        for interface in ("public", "internal"):
+            url = f"http://{ADDR}:{location}"
+            self.create("endpoint", service_id=service, interface=interface, region_id="RegionOne", url=url)
+
 
 def databases() -> None:
     """The services read on one connection while they write on another, which takes a write-ahead log."""
@@ -47,11 +53,15 @@ def identity() -> None:
     admin_role = admin.call("GET", f"{KEYSTONE}/roles?name=admin")["roles"][0]["id"]
     for role in (admin_role, admin.create("role", name="service")):
         admin.call("PUT", f"{KEYSTONE}/projects/{project}/users/{user}/roles/{role}")
-    for name, kind, location in CATALOG:
-        service = admin.create("service", name=name, type=kind)
-        for interface in ("public", "internal"):
-            url = f"http://{ADDR}:{location}"
-            admin.create("endpoint", service_id=service, interface=interface, region_id="RegionOne", url=url)
+    for entry in CATALOG:
+        admin.register(*entry)
+
+
+def dns() -> None:
+    """Designate enters the catalog only when a test starts it, since most clouds have none."""
+    admin = Admin()
+    if not admin.call("GET", f"{KEYSTONE}/services?type=dns")["services"]:
+        admin.register("designate", "dns", "9001")
 
 
 def compute() -> None:
@@ -63,4 +73,4 @@ def compute() -> None:
     admin.call("POST", f"{NOVA}/os-aggregates/{zone['aggregate']['id']}/action", {"add_host": {"host": "lab"}})
 
 
-{"databases": databases, "identity": identity, "compute": compute}[sys.argv[1]]()
+{"databases": databases, "identity": identity, "compute": compute, "dns": dns}[sys.argv[1]]()

@@ -74,6 +74,7 @@ impl Cloud {
             Service::Swift => format!("http://{GATEWAY}:8080/v1/AUTH_{project}"),
             Service::Cinder => format!("http://{GATEWAY}:8776/v3/{project}"),
             Service::Nova => format!("http://{GATEWAY}:8774/v2.1"),
+            Service::Designate => format!("http://{GATEWAY}:9001/v2"),
             Service::Minio => format!("http://{GATEWAY}:9000"),
         }
     }

@@ -13,6 +13,7 @@ pub enum Service {
     Swift,
     Cinder,
     Nova,
+    Designate,
     Minio,
 }
 

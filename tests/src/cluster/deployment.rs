@@ -101,7 +101,8 @@ impl Deployment {
     }
 }
 
-fn lab_settings(assets: &str) -> Value {
+/// What cluster.yaml needs for test hosts, with the images at `assets`.
+pub fn lab_settings(assets: &str) -> Value {
     let hash = |image: &str| fs::read_to_string(Lab::assets().join(format!("{image}.tar.sha256"))).unwrap();
     let template = fs::read_to_string(repository("tests/lab/settings.yaml")).unwrap().replace("@ASSETS@", assets);
     yaml(&template.replace("@PAUSE@", &hash("pause")[..64]).replace("@BUSYBOX@", &hash("busybox")[..64]))
@@ -111,7 +112,7 @@ fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(text).unwrap()
 }
 
-fn merge(base: &mut Value, patch: Value) {
+pub fn merge(base: &mut Value, patch: Value) {
     match patch {
         Value::Object(fields) if base.is_object() => {
             fields.into_iter().for_each(|(name, value)| merge(&mut base[name], value));

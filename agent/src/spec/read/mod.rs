@@ -41,7 +41,7 @@ pub fn cluster(root: &Field, folder: &Path) -> Cluster {
         name: name.required("add one, such as `name: prod.k8s.local`").parse(names::cluster_name).unwrap_or_default(),
         cloud: cloud.unwrap_or(Cloud::OpenStack),
         kubernetes: read_kubernetes(&kubernetes),
-        api: network::api(&api, &network),
+        api: network::api(&api, &network, cloud),
         openstack: read_openstack(&openstack),
         gossip: network::gossip(&gossip, &network),
         ports: network::ports(&ports),

@@ -6,7 +6,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use crate::spec::field::Field;
 use crate::spec::problem::{Flaw, quoted};
-use crate::spec::{Api, Cni, Gossip, Network, Ports, names};
+use crate::spec::{Api, Cloud, Cni, Gossip, Network, Ports, names};
 
 const DEFAULT_PODS: (Ipv4Net, Ipv6Net) = (
     Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
@@ -51,13 +51,19 @@ pub fn read(field: &Field, sizes_node_ranges: bool) -> Network {
     Network { pods, services, nodes, cni }
 }
 
-pub fn api(field: &Field, network: &Network) -> Api {
-    let [names, load_balancer] = field.fields(["names", "loadBalancer"]);
+pub fn api(field: &Field, network: &Network, cloud: Option<Cloud>) -> Api {
+    let [names, load_balancer, designate] = field.fields(["names", "loadBalancer", "designate"]);
     let no_address = "write its IP address here, and its DNS name in `api.names`";
-    Api {
-        names: names.comma_list(certificate_name),
-        load_balancer: load_balancer.parse(|text| machine_address(text, network, no_address)),
-    }
+    let designate = designate.parse(|text| match certificate_name(text)? {
+        _ if cloud == Some(Cloud::None) => Err(Flaw::new("needs `cloud: openstack`", "move the name to `api.names`")),
+        name if name.contains('*') || !name.contains('.') || name.parse::<IpAddr>().is_ok() => {
+            Err(Flaw::new("is not a name in a DNS zone", "write one such as api.example.com"))
+        }
+        name => Ok(name),
+    });
+    let mut names = names.comma_list(certificate_name);
+    names.extend(designate.clone().filter(|name| !names.contains(name)));
+    Api { names, load_balancer: load_balancer.parse(|text| machine_address(text, network, no_address)), designate }
 }
 
 pub fn gossip(field: &Field, network: &Network) -> Gossip {

@@ -1,0 +1,60 @@
+//! Keeps `api.designate` pointing at the masters that are ready. Nothing in the cluster depends on it.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use keelson_gossip::Gossip;
+use tokio::time::{Instant, sleep};
+
+use super::complaint::Complaint;
+use super::duties::Known;
+use super::names::live_masters;
+use crate::base::Result;
+use crate::kube::Kube;
+use crate::openstack::{CLUSTER_TAG, Server, Session};
+
+const POLL: Duration = Duration::from_secs(2);
+/// Catches a floating IP that has moved, a record edited by hand, and the end of an outage.
+const RECHECK: Duration = Duration::from_secs(60);
+
+pub(super) async fn keep(known: &Known, cloud: &Session, kube: &Kube, gossip: &Gossip) -> Infallible {
+    let (spec, own) = (&known.desired.revision.spec, known.identity.address());
+    let Some(name) = &spec.api.designate else { return std::future::pending().await };
+    let mut complaint = Complaint::about(format!("{name} cannot be kept up to date"));
+    let mut last: Option<(Vec<IpAddr>, Instant)> = None;
+    loop {
+        sleep(POLL).await;
+        let view = gossip.view();
+        let ready = view.names.get(&spec.api_name()).cloned().unwrap_or_default();
+        let writers = if spec.api.load_balancer.is_some() { live_masters(&view) } else { ready.clone() };
+        let is_due = last.as_ref().is_none_or(|(written, when)| *written != ready || when.elapsed() > RECHECK);
+        // One master writes; and one that is cut off, whose view is its own alone, has no quorum and is not ready.
+        if writers.iter().min() != Some(&own) {
+            last = None;
+        } else if is_due && kube.is_ready().await.is_ok() {
+            complaint.note(update(cloud, &spec.name, name, &ready).await);
+            last = Some((ready, Instant::now()));
+        }
+    }
+}
+
+async fn update(cloud: &Session, cluster: &str, name: &str, ready: &[IpAddr]) -> Result<()> {
+    let mut servers = cloud.servers().await?;
+    servers.retain(|server| server.tag(CLUSTER_TAG).as_deref() == Some(cluster));
+    let addresses = from_outside(ready, &servers);
+    if cloud.set_addresses(name, &addresses).await? {
+        tracing::info!("{name} now points at {addresses:?}");
+    }
+    Ok(())
+}
+
+/// The floating IPs of the ready masters, or, where none has one, their own addresses.
+fn from_outside(ready: &[IpAddr], servers: &[Server]) -> BTreeSet<IpAddr> {
+    let ready_servers =
+        servers.iter().filter(|server| server.addresses.iter().any(|address| ready.contains(&address.ip)));
+    let addresses = ready_servers.flat_map(|server| &server.addresses);
+    let floating: BTreeSet<_> = addresses.filter(|address| address.floating).map(|address| address.ip).collect();
+    if floating.is_empty() { ready.iter().copied().collect() } else { floating }
+}

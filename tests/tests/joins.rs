@@ -74,7 +74,7 @@ async fn a_master_admits_a_hundred_at_once_refuses_impostors_and_keeps_nodes_and
     let zone = json!({"name": "example.test.", "email": "admin@example.test"});
     let zone = cloud.call(Service::Designate, "POST", "/zones", Some(zone)).ok()["id"].take();
     let settings = json!({
-        "api": {"designate": "api.prod.example.test"},
+        "api": {"designate": "api.prod.example.test", "names": ["k8s"]},
         "groups": {"workers": {"labels": {"tier": "web"}, "taints": ["dedicated=web:NoSchedule"]}, "others": {"role": "worker"}},
     });
     let credentials = cloud.password();
@@ -126,6 +126,7 @@ async fn a_master_admits_a_hundred_at_once_refuses_impostors_and_keeps_nodes_and
         ("master", &own_server.id, second.address, "lacks the metadata keelson-group=workers"),
         ("stranger", &stranger.id, stranger.address, "lacks the metadata keelson-group=workers"),
         ("ghost", "00000000-0000-4000-8000-000000000000", second.address, "Nova knows no server"),
+        ("k8s", &second.id, second.address, "the cluster calls a server so"),
         ("kubernetes", &second.id, second.address, "cannot be a node's name"),
     ] {
         let refusal = workers.refusal(name, id, address).await;

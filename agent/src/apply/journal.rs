@@ -13,7 +13,7 @@ use crate::plan::{Service, Step};
 struct Entries {
     /// By service, a changed input that it has not yet been restarted for.
     owed_restarts: BTreeMap<String, String>,
-    /// With the hash of what was planned there.
+    /// Those that keelson created, with the hash of what was planned there.
     files: BTreeMap<String, Digest>,
     /// The archives that containerd has loaded.
     images: BTreeSet<String>,
@@ -82,19 +82,22 @@ impl Journal {
     }
 
     /// Takes note of the plan's files, and returns those of earlier plans that should now go.
-    /// One that somebody has changed since is theirs, and stays.
+    /// One that was there before keelson, such as /etc/fstab, or that somebody has changed since, stays.
     pub fn stale_files(&mut self, root: &Root, steps: &[Step]) -> Vec<String> {
         let planned = steps.iter().filter_map(|step| match step {
             Step::File { path, contents, .. } => Some((path.clone(), Digest::of(contents.expose()))),
             _ => None,
         });
         let planned: BTreeMap<_, _> = planned.collect();
+        let is_ours =
+            |path: &String| self.entries.files.contains_key(path) || root.locate(path).symlink_metadata().is_err();
+        let ours: Vec<_> = planned.clone().into_iter().filter(|(path, _)| is_ours(path)).collect();
         self.entries.files.retain(|path, digest| {
             !planned.contains_key(path)
                 && root.read(path).ok().flatten().is_some_and(|found| Digest::of(found) == *digest)
         });
         let stale = self.entries.files.keys().cloned().collect();
-        self.entries.files.extend(planned);
+        self.entries.files.extend(ours);
         // A tag may have moved since, so an archive that comes back is loaded again.
         let is_planned =
             |loaded: &String| steps.iter().any(|step| matches!(step, Step::Image { archive, .. } if archive == loaded));

@@ -11,6 +11,8 @@ use crate::openstack::Credentials;
 use crate::spec::{self, Role};
 use crate::store::{S3Credentials, StoreUrl};
 
+const SIZE_LIMIT: usize = 1 << 20;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BootConfig {
@@ -58,16 +60,19 @@ pub enum Privilege {
 }
 
 impl BootConfig {
-    pub const SIZE_LIMIT: usize = 1 << 20;
-
     pub fn load(path: &Path) -> Result<Self> {
+        Self::load_with_text(path).map(|(config, _)| config)
+    }
+
+    /// Also returns the text that it was read from, to be saved as it is.
+    pub fn load_with_text(path: &Path) -> Result<(Self, Secret)> {
         let remake = "make it with `keelson user-data --format boot-config`, and name it with --conf";
-        let contents = text::read(path, Self::SIZE_LIMIT).map_err(|error| Error::invalid(error.message).fix(remake))?;
+        let contents = text::read(path, SIZE_LIMIT).map_err(|error| Error::invalid(error.message).fix(remake))?;
         let what = format!("the boot config {}", path.display());
         let config = Self::from_yaml(&contents, &what).map_err(|error| error.or_fix(remake))?;
         match config.first_bad_field() {
             Some(field) => Err(Error::invalid(format!("{what} has a bad `{field}`")).fix(remake)),
-            None => Ok(config),
+            None => Ok((config, Secret::new(contents))),
         }
     }
 

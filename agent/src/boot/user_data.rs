@@ -16,6 +16,7 @@ use crate::spec::{Arch, Download};
 /// Nova takes 65,535 bytes of base64.
 const NOVA_LIMIT: usize = 49_149;
 const FETCH_SCRIPT: &str = "/etc/keelson/fetch.sh";
+const STARTED_MARK: &str = "/var/lib/cloud/instance/keelson-started";
 const FETCH_UNIT: &str = "keelson-fetch.service";
 const AGENT_UNIT: &str = "keelson.service";
 
@@ -68,9 +69,10 @@ fn cloud_init(files: [File; 2], units: [(&str, String); 2]) -> Result<String> {
     };
     // Not runcmd, which cloud-init skips in silence where /var is noexec. bootcmd comes before
     // write_files, so it only queues a job for when the files are there.
+    // The mark is made last, so that a power cut before it only means another try.
     let start = format!(
-        "cloud-init-per instance keelson systemd-run --no-block -p DefaultDependencies=no -p After=cloud-config.target \
-         -p ExecStopPost=/bin/sync systemctl enable --now --no-block {AGENT_UNIT}"
+        "test -e {STARTED_MARK} || systemd-run --no-block -p DefaultDependencies=no -p After=cloud-config.target \
+         sh -c 'systemctl enable --now --no-block {AGENT_UNIT} && sync && touch {STARTED_MARK}'"
     );
     let document = json!({
         "write_files": files.into_iter().chain(units).map(describe).collect::<Value>(),

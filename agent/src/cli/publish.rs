@@ -21,6 +21,9 @@ pub struct Args {
     /// Copy the assets, the images and keelson into the store, so that nodes need nothing else
     #[arg(long)]
     with_assets: bool,
+    /// For a store that was put back or made anew: go past this number, which nodes have seen
+    #[arg(long, value_name = "NUMBER", default_value = "0", hide_default_value = true)]
+    sequence_above: u32,
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
@@ -34,10 +37,19 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         openstack: operator.lasting_credentials(),
         s3: operator.s3.clone(),
         assets_in_store: args.with_assets,
+        sequence_above: args.sequence_above.into(),
     };
     if operator.spec.cloud == Cloud::OpenStack && draft.openstack.is_none() {
         tracing::warn!(
             "no OpenStack password or application credential was given: masters keep the one that they have"
+        );
+    }
+
+    for file in operator.spec.files.iter().filter(|file| file.mode.0 & 0o004 == 0) {
+        tracing::warn!(
+            "{} has mode {}, but is in the clear in the store, where every node reads it",
+            file.path,
+            file.mode
         );
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use keelson_gossip::PublicKey;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout};
+use url::Url;
 
 use super::grant::certify_for_gossip;
 use super::protocol::{JoinRequest, JoinResponse};
@@ -14,10 +15,10 @@ use crate::base::{Error, Result, Secret};
 use crate::host::Root;
 use crate::kube::{Kube, Registration};
 use crate::node::{Access, Desired, Sessions};
-use crate::openstack::{CLUSTER_TAG, GROUP_TAG, Server};
+use crate::openstack::{CLUSTER_TAG, GROUP_TAG, Server, Service};
 use crate::plan::NodeProfiles;
-use crate::spec::{self, Cloud, Cluster, Role};
-use crate::state::Sealed;
+use crate::spec::{self, Cloud, Cluster, PerArch, Role};
+use crate::state::{POINTER_KEY, Pointer, Sealed};
 
 /// However many workers ask, the store is asked at most this often.
 const FRESHNESS: Duration = Duration::from_secs(1);
@@ -83,9 +84,7 @@ impl Admission {
             return Err(Error::passing(format!(
                 "the node's pointer has sequence {theirs}, older than the master's {ours}"
             ))
-            .fix(
-                "a stale copy of the store catches up by itself; if it was put back to an earlier state, publish again",
-            ));
+            .fix(Pointer::fix_for_older_than(ours)));
         }
         let gossip_key =
             PublicKey::from_base64(&request.gossip_key).map_err(|_| Error::invalid("the gossip key cannot be read"))?;
@@ -97,6 +96,13 @@ impl Admission {
 
         let _turn = self.turns.acquire().await;
         let access = self.access(desired)?;
+        if names_in_use(desired, &access).await.contains(&request.name) {
+            return Err(Error::lasting(format!(
+                "{} cannot be a node's name: the cluster calls a server so",
+                request.name
+            ))
+            .fix("rename the machine, or use --node-name"));
+        }
         let (name, instance_id) = (request.name.as_str(), request.instance_id.as_str());
         let mut registration = Registration { name, instance_id, provider_id: None, zone: None, group_name, group };
         if spec.cloud == Cloud::OpenStack {
@@ -134,6 +140,26 @@ fn wrong_token() -> Error {
 
 fn secrets_of(desired: &Desired) -> Result<&Sealed> {
     desired.sealed.as_ref().ok_or_else(|| Error::invalid("only a master can admit workers"))
+}
+
+/// A node's name goes into every hosts file, where it would draw the traffic meant for these, passwords included.
+async fn names_in_use(desired: &Desired, access: &Access) -> Vec<String> {
+    let spec = &desired.revision.spec;
+    let downloads = spec.assets.values().chain(&spec.images).flat_map(PerArch::all).flat_map(|download| &download.urls);
+    let mirrors = spec.registries.values().flat_map(|registry| &registry.mirrors);
+    let mut urls: Vec<Url> =
+        downloads.chain(mirrors).chain(&spec.proxy.url).chain(&spec.openstack.metadata).cloned().collect();
+    if let Some(store) = &access.store {
+        urls.extend(store.public_url(POINTER_KEY).await);
+    }
+    if let Some(cloud) = &access.cloud {
+        urls.push(cloud.credentials().auth_url().clone());
+        for service in [Service::Compute, Service::Volumes] {
+            urls.extend(cloud.url(service, "").await);
+        }
+    }
+    let registries = spec.registries.keys().filter_map(|host| host.split(':').next());
+    urls.iter().filter_map(Url::host_str).chain(registries).map(str::to_owned).chain(spec.api.names.clone()).collect()
 }
 
 fn check_request(spec: &Cluster, source: IpAddr, request: &JoinRequest) -> Result<()> {

@@ -6,6 +6,7 @@ use crate::base::Document;
 use crate::etcd::Seat;
 use crate::host::Saved;
 use crate::identity::Overrides;
+use crate::spec::Role;
 use crate::state::Pointer;
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
@@ -13,6 +14,8 @@ use crate::state::Pointer;
 pub struct Ledger {
     /// The revision that the node is on.
     pub pointer: Option<Pointer>,
+    /// Fixed once the machine has an identity.
+    pub role: Option<Role>,
     /// The node has been ready on that revision. Until then a newer one may heal it.
     pub settled: bool,
     /// No pointer with a lower number is believed.

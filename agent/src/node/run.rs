@@ -10,7 +10,8 @@ use super::Sessions;
 use super::status::Announcer;
 use crate::apply::Report;
 use crate::assets::Progress;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, Secret};
+use crate::boot::BootConfig;
 use crate::host::Root;
 use crate::identity::Overrides;
 use crate::net::Backoff;
@@ -39,6 +40,8 @@ pub struct Run {
     pub(super) goal: Goal,
     pub(super) root: Root,
     pub(super) boot_config: PathBuf,
+    /// A run by hand reads its boot config once, since that may be a pipe.
+    boot_read: RefCell<Option<(BootConfig, Secret)>>,
     pub(super) overrides: Overrides,
     pub(super) dry_run: bool,
     pub(super) sessions: Sessions,
@@ -59,7 +62,26 @@ impl Run {
     ) -> Self {
         let announcer = Announcer::new(&root, !dry_run, goal == Goal::Boot);
         let (progress, report, last_error) = (Progress::for_stderr(), Report::default(), RefCell::default());
-        Self { goal, root, boot_config, overrides, dry_run, sessions, announcer, progress, report, last_error }
+        Self {
+            goal,
+            root,
+            boot_config,
+            boot_read: RefCell::default(),
+            overrides,
+            dry_run,
+            sessions,
+            announcer,
+            progress,
+            report,
+            last_error,
+        }
+    }
+
+    pub(super) fn read_boot_config(&self) -> Result<(BootConfig, Secret)> {
+        let earlier = self.boot_read.take().filter(|_| self.goal != Goal::Boot);
+        let read = earlier.map_or_else(|| BootConfig::load_with_text(&self.boot_config), Ok)?;
+        self.boot_read.replace(Some(read.clone()));
+        Ok(read)
     }
 
     /// For an operator: a lasting error ends it at once, and passing ones once `limit` is spent.

@@ -111,13 +111,28 @@ impl Announcer {
     pub fn setback(&self, error: &Error) {
         self.failed_in.set(Some(self.stage.get()));
         let state = if error.is_passing() { State::Waiting } else { State::Failed };
-        if self.announce(state, &error.message, error.fix.as_deref()) {
+        if self.announce_error(state, error) {
             tracing::warn!("{}: {error}", state.as_str());
         }
     }
 
     pub fn give_up(&self, error: &Error) {
-        self.announce(State::Failed, &error.message, error.fix.as_deref());
+        self.announce_error(State::Failed, error);
+    }
+
+    /// A run by hand that fails before it has changed anything leaves a ready node ready, with a remark.
+    fn announce_error(&self, state: State, error: &Error) -> bool {
+        let is_harmless = !self.to_console && self.stage.get() <= Stage::Install;
+        match Status::load(&self.root).ok().flatten().filter(|recorded| is_harmless && recorded.state == State::Ready) {
+            Some(ready) => {
+                let remark = format!("unchanged, since the last run by hand failed: {}", error.message);
+                let is_news =
+                    self.status.replace_with(|own| Status { reason: remark.clone(), ..own.clone() }).reason != remark;
+                self.record(&Status { reason: remark, fix: error.fix.clone(), ..ready });
+                is_news
+            }
+            None => self.announce(state, &error.message, error.fix.as_deref()),
+        }
     }
 
     pub fn ready(&self) {
@@ -127,7 +142,9 @@ impl Announcer {
     /// Whether this is news.
     fn announce(&self, state: State, reason: &str, fix: Option<&str>) -> bool {
         let mut status = self.status.borrow_mut();
-        let is_same = |other: &Status| other.state == state && other.reason == reason && other.since.is_some();
+        let is_same = |other: &Status| {
+            other.state == state && (other.reason == reason || state == State::Ready) && other.since.is_some()
+        };
         let is_news = !is_same(&status);
         let recorded = Status::load(&self.root).ok().flatten().filter(is_same);
         if is_news {
@@ -135,15 +152,19 @@ impl Announcer {
         }
         (status.state, status.reason, status.fix) = (state, reason.into(), fix.map(str::to_owned));
 
+        self.record(&status);
+        if is_news && self.to_console {
+            tell_the_machine(&status);
+        }
+        is_news
+    }
+
+    fn record(&self, status: &Status) {
         // Failing to tell must not fail the run, and a refused --root run leaves no tree behind.
         if self.records && (self.root.is_live() || self.root.follow(STATE).is_dir()) {
             let _ =
                 status.to_json().and_then(|json| self.root.write_if_different(Status::path(&self.root), &json, 0o644));
         }
-        if is_news && self.to_console {
-            tell_the_machine(&status);
-        }
-        is_news
     }
 }
 

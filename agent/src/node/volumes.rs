@@ -6,41 +6,49 @@ use crate::base::Result;
 use crate::identity::Identity;
 use crate::openstack::ETCD_MEMBER_TAG;
 use crate::plan::paths::ETCD_DATA;
-use crate::volume::{self, Purpose, Want};
+use crate::volume::{self, Mounted, Purpose, Want};
 
-/// Mounts them all, and returns the etcd member that a master's volume stands for.
-pub(super) async fn provide(
-    run: &Run,
-    desired: &Desired,
-    identity: &Identity,
-    access: &Access,
-) -> Result<Option<String>> {
-    let spec = &desired.revision.spec;
-    let mut wants = Vec::new();
-    if desired.keys().is_some() && spec.has_etcd_volume() {
-        let pinned = desired.boot.etcd_member.as_ref().or(identity.tags.get(ETCD_MEMBER_TAG));
+pub(super) struct Volumes<'a> {
+    pub run: &'a Run,
+    pub desired: &'a Desired,
+    pub identity: Option<&'a Identity>,
+    pub access: &'a Access,
+}
+
+impl Volumes<'_> {
+    /// Returns the member that a master's volume stands for.
+    pub async fn for_etcd(&self) -> Result<Option<String>> {
+        let spec = &self.desired.revision.spec;
+        if self.desired.keys().is_none() || !spec.has_etcd_volume() {
+            return Ok(None);
+        }
+        let tagged = self.identity.and_then(|identity| identity.tags.get(ETCD_MEMBER_TAG));
+        let pinned = self.desired.boot.etcd_member.as_ref().or(tagged);
         let members = pinned.map_or_else(|| spec.etcd.members.clone(), |member| vec![member.clone()]);
-        wants.push(Want {
-            purpose: Purpose::Etcd { members },
-            mount_point: ETCD_DATA.into(),
-            device: spec.etcd.device.clone(),
-        });
-    }
-    for extra in &desired.group()?.volumes {
-        let purpose = Purpose::Extra { name: extra.name.clone(), group: desired.boot.group.clone() };
-        wants.push(Want { purpose, mount_point: extra.path.clone(), device: extra.device.clone() });
+        self.mount(Purpose::Etcd { members }, ETCD_DATA, spec.etcd.device.clone()).await
     }
 
-    let mut member = None;
-    for want in wants {
-        let change = if run.dry_run {
-            (!volume::is_mounted(&run.root, &want.mount_point)).then(|| "not mounted".to_owned())
-        } else {
-            let mounted = volume::provide(&run.root, spec, identity, &want, access.cloud.as_ref()).await?;
-            member = member.or(mounted.member);
-            (!mounted.changes.is_empty()).then(|| mounted.changes.join(", "))
-        };
-        run.report.note("mount", &want.mount_point, change.map(Change::because));
+    pub async fn further(&self) -> Result<()> {
+        for extra in &self.desired.group()?.volumes {
+            let purpose = Purpose::Extra { name: extra.name.clone(), group: self.desired.boot.group.clone() };
+            self.mount(purpose, &extra.path, extra.device.clone()).await?;
+        }
+        Ok(())
     }
-    Ok(member)
+
+    async fn mount(&self, purpose: Purpose, path: &str, device: Option<String>) -> Result<Option<String>> {
+        let Self { run, desired, access, .. } = *self;
+        let Some(identity) = self.identity.filter(|_| run.root.is_live()) else { return Ok(None) };
+        if run.dry_run {
+            let change = (!volume::is_mounted(&run.root, path)).then(|| Change::because("not mounted"));
+            run.report.note("mount", path, change);
+            return Ok(None);
+        }
+        let want = Want { cluster_id: desired.boot.cluster_id.clone(), purpose, mount_point: path.into(), device };
+        let mounted = volume::provide(&run.root, &desired.revision.spec, identity, &want, access.cloud.as_ref()).await;
+        // Said at once, since the downloads beside it may take long yet.
+        let Mounted { member, changes, .. } = mounted.inspect_err(|error| run.announcer.setback(error))?;
+        run.report.note("mount", path, (!changes.is_empty()).then(|| Change::because(changes.join(", "))));
+        Ok(member)
+    }
 }

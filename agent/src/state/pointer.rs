@@ -98,6 +98,12 @@ impl Pointer {
         Ok(())
     }
 
+    pub fn fix_for_older_than(seen: u64) -> String {
+        format!(
+            "a stale replica catches up by itself; if the store was put back, `keelson publish --sequence-above {seen}`"
+        )
+    }
+
     /// A JSON array, so that no field's text can pass for the next field.
     fn signed_bytes(&self) -> Vec<u8> {
         let Self { cluster, cluster_id, sequence, revision, published, .. } = self;

@@ -20,6 +20,8 @@ pub struct Draft<'a> {
     pub openstack: Option<Credentials>,
     pub s3: Option<S3Credentials>,
     pub assets_in_store: bool,
+    /// A number that nodes have seen, where the store has lost its own record of it.
+    pub sequence_above: u64,
 }
 
 pub struct Published {
@@ -91,10 +93,21 @@ pub async fn publish(store: &dyn Store, draft: Draft<'_>) -> Result<Published> {
     };
     let last_claim = claims(store).await?.into_iter().map(|(sequence, _)| sequence).max().unwrap_or(0);
     let (pointer, changed) = match before {
-        Some(pointer) if previous.as_ref() == Some(&revision) && pointer.sequence >= last_claim => (pointer, false),
+        Some(pointer)
+            if previous.as_ref() == Some(&revision)
+                && pointer.sequence >= last_claim
+                && pointer.sequence > draft.sequence_above =>
+        {
+            (pointer, false)
+        }
         before => {
             let digest = put(store, revision.to_json()?, Object::Revision).await?;
-            let sequence = before.as_ref().map_or(0, |pointer| pointer.sequence).max(last_claim).saturating_add(1);
+            let sequence = before
+                .as_ref()
+                .map_or(0, |pointer| pointer.sequence)
+                .max(last_claim)
+                .max(draft.sequence_above)
+                .saturating_add(1);
             let pointer = Pointer::sign(secrets, sequence, digest)?;
             move_pointer(store, before.as_ref(), &pointer).await?;
             (pointer, true)

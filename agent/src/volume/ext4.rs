@@ -20,13 +20,13 @@ pub struct Brand {
 }
 
 impl Brand {
-    pub fn new(cluster: &str, purpose: &Purpose) -> Self {
+    pub fn new(cluster_id: &str, purpose: &Purpose) -> Self {
         let (label, purpose) = match purpose {
             Purpose::Etcd { .. } => (ETCD_LABEL, "etcd".to_owned()),
             Purpose::Extra { name, .. } => (EXTRA_LABEL, format!("volume {name}")),
         };
         let mut uuid = [0; 16];
-        uuid.copy_from_slice(&Digest::of(format!("keelson filesystem v1\n{cluster}\n{purpose}")).0[..16]);
+        uuid.copy_from_slice(&Digest::of(format!("keelson filesystem v1\n{cluster_id}\n{purpose}")).0[..16]);
         // Version 8 and the usual variant: a UUID of one's own making.
         uuid[6] = uuid[6] & 0x0f | 0x80;
         uuid[8] = uuid[8] & 0x3f | 0x80;

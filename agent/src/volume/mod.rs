@@ -36,6 +36,8 @@ const DEVICE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Want {
+    /// Marks the filesystem, so that a new cluster of the same name does not take it for its own.
+    pub cluster_id: String,
     pub purpose: Purpose,
     pub mount_point: String,
     /// Names the disk outright, so that no cloud is asked.
@@ -81,7 +83,7 @@ pub async fn provide(
     if !root.is_live() {
         return Err(Error::invalid("volumes are mounted on a running system only, not under --root"));
     }
-    let brand = Brand::new(&cluster.name, &want.purpose);
+    let brand = Brand::new(&want.cluster_id, &want.purpose);
     let point = root.follow(&want.mount_point);
     let in_place = usable_mount(&point, &brand).await?;
 

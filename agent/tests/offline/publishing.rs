@@ -107,6 +107,20 @@ fn an_older_pointer_is_refused_until_the_store_moves_on() {
 }
 
 #[test]
+fn a_store_made_anew_is_brought_past_what_nodes_have_seen() {
+    let site = Site::published("");
+    site.append("cluster.yaml", "files: [{path: /etc/motd, content: new}]");
+    site.publish();
+    site.up("workers", &[]).ok();
+    fs::remove_dir_all(site.path("state")).unwrap();
+    site.publish();
+
+    site.up("workers", &["--timeout", "1s"]).fails(1, &["keelson publish --sequence-above 2"]);
+    site.run(&["publish", "--state", &site.state, "--sequence-above", "2"]).ok();
+    site.up("workers", &[]).ok();
+}
+
+#[test]
 fn with_assets_the_store_is_all_that_a_node_needs() {
     let site = Site::new("none");
     site.run(&["publish", "--state", &site.state, "--with-assets"]).ok();
@@ -176,7 +190,14 @@ async fn a_second_publisher_is_noticed_wherever_it_cuts_in() {
             store::open(&site.state.parse().unwrap(), &Http::new(&Policy::default()).unwrap(), None, None).unwrap();
         let raced = Raced { store, before, rival: &site, has_raced: false.into() };
 
-        let draft = Draft { spec: &spec, secrets: &secrets, openstack: None, s3: None, assets_in_store: false };
+        let draft = Draft {
+            spec: &spec,
+            secrets: &secrets,
+            openstack: None,
+            s3: None,
+            assets_in_store: false,
+            sequence_above: 0,
+        };
         let error = state::publish(&raced, draft).await.err().expect(before);
 
         assert!(error.message.contains("somebody else is publishing"), "{error}");

@@ -213,11 +213,51 @@ fn an_invalid_boot_config_fails_at_once_and_names_the_field() {
 }
 
 #[test]
-fn a_node_is_not_handed_to_another_cluster() {
+fn a_boot_config_from_a_pipe_is_saved_whole() {
+    let site = Site::published("");
+    let script =
+        format!("cat masters.yaml | \"$0\" up --conf /dev/stdin --root root {}", crate::site::IDENTITY.join(" "));
+    let mut shell = Command::new("sh");
+    let output =
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_keelson")]).current_dir(site.path("")).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(site.read("root/etc/keelson/boot.yaml"), site.read("masters.yaml"));
+}
+
+#[test]
+fn a_file_that_was_there_before_keelson_is_never_removed() {
+    let files = "files: [{path: /etc/fstab, content: ours}]";
+    let site = Site::published(files);
+    fs::create_dir_all(site.path("root/etc")).unwrap();
+    fs::write(site.path("root/etc/fstab"), "the image's").unwrap();
+    site.up("workers", &[]).ok();
+    site.edit("cluster.yaml", files, "");
+    site.publish();
+    site.up("workers", &[]).ok();
+    assert_eq!(site.read("root/etc/fstab"), "ours");
+}
+
+#[test]
+fn no_flag_may_move_etcds_data() {
+    for flag in
+        ["data-dir: /srv", "data-dir: null", "wal-dir: /srv", "force-new-cluster: true", "initial-cluster-state: new"]
+    {
+        let site = Site::new("none");
+        site.append("cluster.yaml", &format!("components: {{etcd: {{flags: {{{flag}}}}}}}"));
+        site.run(&["check"]).fails(2, &["components.etcd.flags.", "keelson's to set"]);
+    }
+}
+
+#[test]
+fn a_node_is_not_handed_to_another_cluster_or_role_and_stays_ready() {
     let (site, other) = (Site::published(""), Site::published(""));
     site.up("masters", &[]).ok();
+    site.up("workers", &[]).fails(2, &["role is control-plane"]);
     fs::copy(other.path("masters.yaml"), site.path("masters.yaml")).unwrap();
     site.up("masters", &[]).fails(2, &["a node of another cluster"]);
+    let status = site.run(&["status", "--root", "root", "-o", "json"]).json();
+    assert_eq!((&status["state"], &status["node"]), (&"ready".into(), &"node-1".into()));
+    assert!(status["reason"].as_str().unwrap().contains("another cluster"), "{status}");
     assert_eq!(repair(&site)["changed"], 0);
 }
 

@@ -74,7 +74,12 @@ async fn node_step(root: &Root, step: &str, request: &Value) -> Result<Value> {
         Some(name) => (Purpose::Extra { name: name.into(), group: "nodes".into() }, name),
         None => (Purpose::Etcd { members: cluster.etcd.members.clone() }, "etcd"),
     };
-    let want = Want { purpose, mount_point: format!("/var/lib/{folder}"), device: field!(request, "device") };
+    let want = Want {
+        cluster_id: cluster.name.clone(),
+        purpose,
+        mount_point: format!("/var/lib/{folder}"),
+        device: field!(request, "device"),
+    };
     let mounted = volume::provide(root, &cluster, &identity, &want, session.as_ref()).await?;
     assert!(volume::is_mounted(root, &want.mount_point));
     let did: Vec<_> = mounted.changes.iter().filter_map(|change| change.split(' ').next()).collect();

@@ -35,12 +35,13 @@ impl Attempt<'_> {
         desired.save(&self.run.root)?;
         identity.map_or(Ok(()), |identity| identity.save(&self.run.root))?;
         self.ledger.settled &= self.ledger.pointer.as_ref().is_some_and(|old| old.revision == desired.pointer.revision);
+        self.ledger.role = identity.map(|_| self.boot.role());
         self.ledger.pointer = Some(desired.pointer.clone());
         self.save_ledger()
     }
 }
 
-/// An image baked for one cluster may serve another; a node may not.
+/// An image baked for one cluster may serve another; a node may not, nor change its role.
 pub(super) fn ledger_for(run: &Run, boot: &BootConfig) -> Result<Ledger> {
     let ledger = Ledger::load(&run.root)?.unwrap_or_default();
     match &ledger.pointer {
@@ -54,6 +55,15 @@ pub(super) fn ledger_for(run: &Run, boot: &BootConfig) -> Result<Ledger> {
             .fix("use that cluster's boot config, or a fresh machine"))
         }
         Some(pointer) if pointer.cluster_id != boot.cluster_id => Ok(Ledger::default()),
-        _ => Ok(ledger),
+        _ => match ledger.role.filter(|role| *role != boot.role()) {
+            Some(role) => Err(Error::invalid(format!(
+                "this node's role is {}, and {} is for the role {}",
+                role.as_str(),
+                run.boot_config.display(),
+                boot.role().as_str()
+            ))
+            .fix("use a boot config of its own role, or a fresh machine")),
+            None => Ok(ledger),
+        },
     }
 }

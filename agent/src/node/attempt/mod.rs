@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use super::health::Checks;
 use super::status::Stage;
-use super::{Access, Desired, Goal, Ledger, Run, lock, preflight, volumes};
+use super::volumes::Volumes;
+use super::{Access, Desired, Goal, Ledger, Run, lock, preflight};
 use crate::apply::{Applier, Change, Issuer};
 use crate::assets::{Depth, Fetcher};
-use crate::base::{Result, text};
+use crate::base::{Error, Result, Secret};
 use crate::boot::BootConfig;
 use crate::host::{Saved, own_digest, resolver, systemd};
 use crate::identity::{self, Identity};
@@ -25,16 +26,19 @@ const DAEMON: &str = "keelson";
 struct Attempt<'a> {
     run: &'a Run,
     boot: BootConfig,
+    boot_text: Secret,
     ledger: Ledger,
     applier: Applier<'a>,
     /// A worker's way to the masters.
     control_plane: Option<Arc<ControlPlane>>,
     grant: Option<Grant>,
+    /// The first error that was put off until the services have been started.
+    put_off: Option<Error>,
 }
 
 impl Run {
     pub(super) async fn attempt(&self) -> Result<Pointer> {
-        let boot = BootConfig::load(&self.boot_config)?;
+        let (boot, boot_text) = self.read_boot_config()?;
         let _lock = if self.dry_run { None } else { Some(lock::acquire(&self.root).await?) };
         self.announcer.status.replace_with(|status| super::Status {
             cluster: Some(boot.cluster.clone()),
@@ -49,6 +53,8 @@ impl Run {
             control_plane: ControlPlane::new(&self.root, &boot).map(Arc::new),
             grant: Grant::load(&self.root)?,
             boot,
+            boot_text,
+            put_off: None,
         };
         attempt.make_node().await
     }
@@ -70,22 +76,19 @@ impl Attempt<'_> {
         let identity = identity::resolve(root, spec, &self.overrides(), &access.http, access.cloud.as_ref()).await?;
         run.announcer.status.borrow_mut().node = identity.as_ref().map(|identity| identity.name.clone());
         if root.is_live() {
-            preflight::check(root, spec, group, self.ledger.pointer.is_none())?
-                .into_iter()
-                .for_each(|warning| run.report.warn(warning));
+            let checked = preflight::check(root, spec, group, self.ledger.pointer.is_none());
+            self.go_on_if_settled(checked.map(|warnings| warnings.into_iter().for_each(|text| run.report.warn(text))))?;
         }
         self.save_ledger()?;
         self.start_daemon().await?;
 
         run.announcer.progress(Stage::Install, "fetching assets and mounting volumes");
-        let mounting = async {
-            let Some(identity) = identity.as_ref().filter(|_| root.is_live()) else { return Ok(None) };
-            // Said at once, since the downloads may take long yet.
-            volumes::provide(run, &desired, identity, &access).await.inspect_err(|error| run.announcer.setback(error))
-        };
-        let (downloaded, volume_member) = tokio::join!(self.download(&desired, &access), mounting);
-        downloaded?;
+        let volumes = Volumes { run, desired: &desired, identity: identity.as_ref(), access: &access };
+        let mounting = async { (volumes.for_etcd().await, volumes.further().await) };
+        let (downloaded, (volume_member, mounted)) = tokio::join!(self.download(&desired, &access), mounting);
+        self.go_on_if_settled(downloaded)?;
         let member = volume_member?.or_else(|| self.boot.etcd_member.clone());
+        self.go_on_if_settled(mounted)?;
         self.adopt(&desired, identity.as_ref())?;
 
         if let Some(identity) = identity.as_ref().filter(|_| root.is_live()) {
@@ -110,7 +113,8 @@ impl Attempt<'_> {
             return Ok(desired.pointer);
         };
         let checks = Checks { run, desired: &desired, identity, access: &access, grant: self.grant.as_ref() };
-        self.applier.start(&steps, &checks, (run.goal == Goal::Boot).then_some(DAEMON)).await?;
+        let started = self.applier.start(&steps, &checks, (run.goal == Goal::Boot).then_some(DAEMON)).await;
+        self.put_off.take().map_or(started, Err)?;
         if acts {
             checks.all_running().await?;
             self.ledger.settled = true;
@@ -123,8 +127,19 @@ impl Attempt<'_> {
         Ok(desired.pointer)
     }
 
-    fn boot_config_step(&self) -> Result<Step> {
-        Ok(Step::secret(paths::BOOT_CONFIG, text::read(&self.run.boot_config, BootConfig::SIZE_LIMIT)?))
+    /// On a revision that the node has been ready on, a fault beside etcd's own must not keep etcd down.
+    fn go_on_if_settled(&mut self, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(error) if self.ledger.settled && self.run.goal != Goal::Up => {
+                self.put_off.get_or_insert(error);
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn boot_config_step(&self) -> Step {
+        Step::secret(paths::BOOT_CONFIG, self.boot_text.expose().into())
     }
 
     /// A run by hand on a new machine: gossip must be up before etcd, and before a worker can find a master.
@@ -138,7 +153,7 @@ impl Attempt<'_> {
         }
         self.save_ledger()?;
         let mut steps = plan::agent_steps(&Paths::new(&self.boot.install_dir), &plan::own_binary(own_digest()?));
-        steps.push(self.boot_config_step()?);
+        steps.push(self.boot_config_step());
         let fetcher = Fetcher::new(crate::net::Http::new(&self.boot.network)?, Vec::new(), run.progress.clone());
         self.applier.download(&steps, &fetcher, Depth::EveryByte).await?;
         self.applier.configure(&steps, &Issuer::Nobody).await?;
@@ -192,7 +207,7 @@ impl Attempt<'_> {
             keys: desired.keys(),
             machine: identity.map(machine),
         })?;
-        steps.insert(0, self.boot_config_step()?);
+        steps.insert(0, self.boot_config_step());
         self.applier.add_removals(&mut steps)?;
 
         let service = |step: &Step| matches!(step, Step::Service(_)).then(|| step.label().1.to_owned());

@@ -25,15 +25,25 @@ fn component(name: ComponentName, field: &Field) -> Component {
         let suggestion = "remove `version` and use version 2's names, which containerd 2 reads too";
         config_field.refuse("is merged into a configuration of version 2", suggestion);
     }
-    Component { config, flags: flags(&flags_field) }
+    Component { config, flags: flags(name, &flags_field) }
 }
 
-fn flags(field: &Field) -> BTreeMap<String, Option<String>> {
+/// With any of these etcd could keep its data off the volume, or start another cluster.
+fn decides_etcds_data(flag: &str) -> bool {
+    ["data-dir", "wal-dir", "name", "force-new-cluster", "config-file", "initial-advertise-peer-urls"].contains(&flag)
+        || flag.starts_with("initial-cluster")
+        || flag.starts_with("discovery")
+}
+
+fn flags(component: ComponentName, field: &Field) -> BTreeMap<String, Option<String>> {
     let mut flags = BTreeMap::new();
     for (key, entry) in field.entries() {
         let (name, value) = (key.trim_start_matches('-'), entry.text());
         if !names::is_flag_name(name) {
             entry.refuse("is not a flag's name", "write the name as the key and the value after it: `v: 2`");
+        }
+        if component == ComponentName::Etcd && decides_etcds_data(name) {
+            entry.refuse("is keelson's to set, since it decides where etcd's data is", "remove it");
         }
         if value.is_some_and(|value| value.contains(char::is_control)) {
             entry.refuse("holds a line break or another control character", "write the value on one line");

@@ -91,9 +91,7 @@ impl Pointer {
             return Err(Error::passing(format!(
                 "the pointer has sequence {found}, older than the {seen} that this node has seen"
             ))
-            .fix(
-                "a stale replica catches up by itself; if the store was put back to an earlier state, publish again",
-            ));
+            .fix(Self::fix_for_older_than(seen)));
         }
         Ok(())
     }

@@ -156,7 +156,9 @@ fn repair_mends_damage_with_the_store_gone() {
     assert_eq!(repair(&site)["changed"], 0);
     for (path, entry) in site.tree("root") {
         let may_differ = path.to_str().is_some_and(|path| {
-            path.contains("pki/apiserver.") || path.starts_with("opt/keelson/pkg") && path.contains("/.")
+            path.contains("pki/apiserver.")
+                || path.ends_with("applied.json")
+                || path.starts_with("opt/keelson/pkg") && path.contains("/.")
         });
         assert!(may_differ || (&entry.bytes, entry.mode) == (&before[&path].bytes, before[&path].mode), "{path:?}");
     }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use keelson_tests::{Cloud, CloudOptions, Cluster, Deployment, PATIENCE, Service, Source, eventually, seconds};
+use keelson_tests::{Cloud, CloudOptions, Cluster, Deployment, Service, Source, run, seconds};
 use serde_json::json;
 
 #[test]
@@ -14,24 +14,22 @@ fn a_boot_outlasts_its_tokens_while_swift_is_down_for_two_minutes() {
     let (cloud, master) = (&cluster.deployment.cloud, &cluster.master.host);
 
     // A slow link holds the boot in the middle of its downloads: logged in, and with its revision read.
-    let shape = |rule: &str| master.sh(&format!("tc qdisc {rule}")).ok();
-    master.boot();
-    shape("add dev eth0 root tbf rate 256kbit burst 16k latency 1s");
-    eventually("the downloads to begin", PATIENCE, || {
-        master.sh("test -n \"$(find /var/lib/keelson -type f -size +1M)\"").result()
-    });
+    let shape = |rule: &str| run(cloud.lab().command("tc").arg("qdisc").args(rule.split(' ')), b"").ok();
+    shape("add dev br0 root tbf rate 40mbit burst 256k latency 200ms");
+    master.boot().wait_for_reason("fetching assets");
+    std::thread::sleep(seconds(5));
     cloud.stop(Service::Swift);
     let outage = Instant::now();
-    shape("del dev eth0 root");
+    shape("del dev br0 root");
 
     master.wait_for_reason(":8080");
     while outage.elapsed() < seconds(120) {
-        let status = master.wait_for_reason(":8080");
+        let status = master.sh("keelson status --output json").json();
+        assert!(status["reason"].as_str().unwrap().contains(":8080"), "{status}");
         assert_eq!(status["state"], "waiting", "{status}");
         std::thread::sleep(seconds(10));
     }
     assert!(master.sh("journalctl -u keelson").ok().contains(":8080"));
-    assert!(outage.elapsed() < seconds(180), "the status did not keep naming Swift");
 
     cloud.start(Service::Swift);
     cluster.worker.host.boot();

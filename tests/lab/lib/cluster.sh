@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# An operator's steps to a cluster with no cloud, for the scripts that boot one.
+# An operator's steps to a cluster with no cloud, as tests/demo takes them.
 
 REPOSITORY=$LAB_SRC/../..
 KEELSON=$(cd "$REPOSITORY" && realpath -m "${KEELSON_BINARY:-dist/keelson}")

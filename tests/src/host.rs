@@ -114,7 +114,7 @@ impl Host {
         self.sh_with_input(script, "")
     }
 
-    pub fn sh_with_input(&self, script: &str, input: &str) -> Outcome {
+    pub fn sh_with_input(&self, script: &str, input: impl AsRef<[u8]>) -> Outcome {
         self.control(&["exec", &self.id, "bash", "-eo", "pipefail", "-c", script], input)
     }
 
@@ -158,8 +158,8 @@ impl Host {
         if self.machine == VM { PATIENCE * 6 } else { PATIENCE }
     }
 
-    fn control(&self, arguments: &[&str], input: &str) -> Outcome {
-        run(self.lab.script(self.machine).args(arguments), input.as_bytes())
+    fn control(&self, arguments: &[&str], input: impl AsRef<[u8]>) -> Outcome {
+        run(self.lab.script(self.machine).args(arguments), input.as_ref())
     }
 
     fn configure(&self, option: &str, value: &str, input: &str) -> &Self {

@@ -48,7 +48,7 @@ fn signing_key(deployment: &Deployment) -> Vec<String> {
 /// The files that hold any of `secrets`, of all that the host wrote or was booted with.
 fn files_with(host: &Host, secrets: &[String]) -> String {
     let search = "grep -rlFf - -D skip /etc /opt /root /run /tmp /var --exclude-dir={io.containerd.*,netns}";
-    let outcome = host.sh_with_input(search, &secrets.join("\n"));
+    let outcome = host.sh_with_input(search, secrets.join("\n"));
     assert!(matches!(outcome.code, Some(0 | 1)), "{outcome}");
     outcome.stdout
 }

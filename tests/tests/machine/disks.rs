@@ -132,7 +132,7 @@ fn a_format_killed_at_any_step_is_finished_by_another_machine() {
         first.write("/usr/local/sbin/mkfs.ext4", &format!("#!/bin/sh\n{progress}\nkill -KILL $PPID\n"));
         first.sh("chmod +x /usr/local/sbin/mkfs.ext4").ok();
         lab.create_disk(disk, "160M");
-        first.sh_with_input(START_DRIVER, &etcd_on(&first.attach_disk(disk)).to_string()).refused();
+        first.sh_with_input(START_DRIVER, etcd_on(&first.attach_disk(disk)).to_string()).refused();
     };
 
     for (disk, progress) in [("marked", ""), ("partly", &without_superblock), ("wholly", mkfs)] {
@@ -201,7 +201,7 @@ fn a_filesystem_that_cannot_grow_is_mounted_all_the_same() {
     host.attach_disk("disk");
 
     let without_the_right = format!("setpriv --bounding-set -sys_resource {START_DRIVER}");
-    assert_eq!(host.boot().sh_with_input(&without_the_right, &etcd.to_string()).json()["ok"]["did"], "mounted");
+    assert_eq!(host.boot().sh_with_input(&without_the_right, etcd.to_string()).json()["ok"]["did"], "mounted");
 }
 
 #[test]

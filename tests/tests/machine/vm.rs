@@ -2,57 +2,35 @@
 //! lets a mounted filesystem grow.
 
 use std::fs;
-use std::process::Command;
 
-use keelson_tests::{Outcome, repository, run};
+use keelson_tests::{Host, Lab};
 use serde_json::{Value, json};
 
-use crate::driver::{DRIVER, LIBRARIES, Machine, START_DRIVER, request, with};
+use crate::driver::{DRIVER, LIBRARIES, Machine, request, with};
 
 const ID: &str = "6f1c2a9e-52b7-4c0d-9a31-7be04d5f8c12";
 
-struct Vm;
-
-impl Vm {
-    fn control(&self, arguments: &[&str], input: &[u8]) -> Outcome {
-        let name = format!("machine-{}", std::process::id());
-        run(Command::new(repository("tests/vm/vm")).env("LAB_NAME", name).args(arguments), input)
+/// The decoy is /dev/vdc, after the root disk and the swap.
+fn boot_vm(lab: &Lab) -> Host {
+    let vm = lab.host("vm").into_vm();
+    for disk in ["decoy", ID] {
+        lab.create_disk(disk, "1G");
+        vm.attach_disk(disk);
     }
-
-    fn sh(&self, script: &str, input: &[u8]) -> Outcome {
-        self.control(&["exec", "bash", "-eo", "pipefail", "-c", script], input)
+    vm.boot().sh("swapoff -a").ok();
+    let libraries = ["ld-linux-x86-64.so.2", "libc.so.6", "libm.so.6", "libgcc_s.so.1"];
+    let files = libraries.map(|name| (format!("{LIBRARIES}/{name}"), format!("lib/{name}")));
+    for (source, target) in files.into_iter().chain([(DRIVER.into(), "run".into())]) {
+        vm.sh_with_input(&format!("install -D /dev/stdin /driver/{target}"), fs::read(source).unwrap()).ok();
     }
-
-    fn boot() -> Self {
-        let vm = Self;
-        vm.control(&["build"], b"").ok();
-        vm.control(&["boot", "--volume", "decoy", "--volume", ID], b"").ok();
-        let libraries = ["ld-linux-x86-64.so.2", "libc.so.6", "libm.so.6", "libgcc_s.so.1"];
-        let files = libraries.map(|name| (format!("{LIBRARIES}/{name}"), format!("lib/{name}")));
-        for (source, target) in files.into_iter().chain([(DRIVER.into(), "run".into())]) {
-            vm.sh(&format!("install -D /dev/stdin /driver/{target}"), &fs::read(source).unwrap()).ok();
-        }
-        vm
-    }
-}
-
-impl Machine for Vm {
-    fn drive(&self, request: &str) -> Value {
-        self.sh(START_DRIVER, request.as_bytes()).json()
-    }
-}
-
-impl Drop for Vm {
-    fn drop(&mut self) {
-        let _ = self.control(&["down"], b"");
-    }
+    vm
 }
 
 #[test]
 #[ignore = "long suite"]
 fn a_real_kernel_gives_the_identity_the_disks_and_the_modules() {
-    let vm = Vm::boot();
-    let sh = |script: &str| vm.sh(script, b"").ok();
+    let vm = boot_vm(&Lab::start());
+    let sh = |script: &str| vm.sh(script).ok();
     let uuid = sh("cat /sys/class/dmi/id/product_uuid").trim().to_owned();
 
     // A seed folder that came with the image is another server's; the CD is this one's.
@@ -61,7 +39,10 @@ fn a_real_kernel_gives_the_identity_the_disks_and_the_modules() {
     };
     describe("/var/lib/cloud/seed/config_drive", json!({"uuid": ID, "hostname": "baked"}));
     let identity = vm.done(&request("identity", json!({})));
-    assert_eq!([&identity["name"], &identity["instanceId"], &identity["addresses"][0]], ["vm", &uuid, "10.77.0.200"]);
+    assert_eq!(
+        [&identity["name"], &identity["instanceId"], &identity["addresses"][0]],
+        ["vm", &uuid, &vm.address.to_string()]
+    );
 
     let modules = json!({"modules": ["overlay", "br_netfilter", "nf_conntrack"]});
     vm.done(&with(&modules, json!({"step": "preflight"})));
@@ -72,11 +53,11 @@ fn a_real_kernel_gives_the_identity_the_disks_and_the_modules() {
     assert_eq!(vm.done(&kernel)["swap"], true);
 
     // udev's link is stale, and leads to the other disk.
-    sh(&format!("ln -sf ../../vdb /dev/disk/by-id/virtio-{ID:.20}"));
+    sh(&format!("ln -sf ../../vdc /dev/disk/by-id/virtio-{ID:.20}"));
     describe("/drive", json!({"uuid": uuid, "meta": {"keelson-volume-images": ID}}));
     let volume = request("volume", json!({}));
     let images = vm.done(&with(&volume, json!({"extra": "images", "overrides": {"metadata": "/drive"}})));
-    assert_eq!([&images["device"], &images["did"]], ["/dev/vdc", "formatted mounted"]);
+    assert_eq!([&images["device"], &images["did"]], ["/dev/vdd", "formatted mounted"]);
 
     let etcd = with(&volume, json!({"device": sh("truncate -s 200M /disk; losetup -f --show /disk").trim()}));
     vm.done(&etcd);

@@ -2,6 +2,9 @@
 
 mod config;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 pub mod hosts;
 mod name;
 mod protocol;

@@ -11,6 +11,8 @@ mod own;
 mod prober;
 mod receive;
 mod rumors;
+#[cfg(test)]
+mod simulator;
 mod suspicion;
 mod sync;
 mod table;

@@ -74,6 +74,13 @@ impl Own {
         Some(Problem::NameInUse { name: self.body.name.clone(), by: outbid.by })
     }
 
+    /// Once a rival has died, its name is free again.
+    pub fn note_death(&mut self, stamp: Stamp) {
+        if stamp.node == self.id && stamp.version > self.body.version {
+            self.outbid = None;
+        }
+    }
+
     fn checked(&self, mut records: Vec<Record>) -> Result<Vec<Record>> {
         if records.len() > MAX_RECORDS {
             return Err(Error::Invalid(format!(
@@ -128,6 +135,9 @@ impl Node {
 
     /// `other` is verified, bears this node's name, and is newer than its own card.
     pub(super) fn outbid(&mut self, other: &Card) {
+        if self.own.body.left {
+            return;
+        }
         let now = self.clock.now;
         let last = self.own.outbid.filter(|last| now < last.at + RIVALRY_MEMORY);
         if let Some(last) = last.filter(|last| last.times >= RIVALRY) {

@@ -113,6 +113,7 @@ impl Node {
             }
         }
         for stamp in theirs.suspects {
+            self.own.note_death(stamp);
             self.suspect(stamp, Ground::Sync);
         }
         if let Some(stamp) = theirs.from {
@@ -140,6 +141,7 @@ impl Node {
         let Some(entry) = self.table.get(theirs.node) else { return };
         if entry.card.body.version > theirs.version && entry.card.body.version.run != theirs.version.run {
             reply.turn.cards.push(entry.card.signed.clone());
+            reply.turn.suspects.extend(entry.state.is_gone().then(|| entry.card.stamp()));
         } else if entry.card.stamp() == theirs && entry.state == State::Dead {
             reply.turn.suspects.push(theirs);
         } else if entry.card.body.version < theirs.version {

@@ -4,6 +4,8 @@
 //! after the fields it knows, so a later release may append fields to a datagram, a sync message or a card.
 
 pub mod card;
+#[cfg(test)]
+pub mod golden;
 pub mod message;
 pub mod replay;
 pub mod seal;

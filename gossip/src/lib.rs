@@ -1,4 +1,5 @@
-//! Gossip DNS.
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
 
 mod config;
 mod error;

@@ -39,14 +39,17 @@ pub struct Args {
     /// Further names to publish, a NAME=IP a line
     #[arg(long, value_name = "FILE")]
     publish_file: Option<PathBuf>,
+    /// A name that keeps its last addresses while nobody publishes it; may be repeated
+    #[arg(long, value_name = "NAME")]
+    keep: Vec<String>,
     /// Where to keep peers and names, so that a restart needs no --join
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// Hosts hear only those that give the same cluster name
-    #[arg(long, value_name = "NAME", default_value = "default")]
+    /// Hosts hear only those that give the same cluster id
+    #[arg(long, value_name = "ID", default_value = "default")]
     cluster: String,
     /// Follow the Kubernetes cluster whose gossip authority has this public key, without being a member
-    #[arg(long, value_name = "KEY", value_parser = PublicKey::from_base64, requires = "cluster")]
+    #[arg(long, value_name = "KEY", value_parser = PublicKey::from_base64)]
     #[arg(conflicts_with_all = ["publish", "publish_file"])]
     authority: Vec<PublicKey>,
 }
@@ -81,8 +84,8 @@ impl Args {
         let mut config = Config::new(&self.cluster, &self.name, self.bind, self.keys()?, Trust::SharedKey);
         if !self.authority.is_empty() {
             config.trust = Trust::Observer { authorities: self.authority.clone() };
-            config.sticky_names = vec![format!("api.internal.{}", self.cluster)];
         }
+        config.sticky_names = self.keep.clone();
         config.advertise = self.advertise;
         if self.advertise.is_none() && self.bind.ip().is_unspecified() && self.join.is_empty() {
             config.advertise = only_address(self.bind.is_ipv4()).map(|ip| SocketAddr::new(ip, self.bind.port()));
@@ -124,7 +127,7 @@ fn read_lines<T, E: std::fmt::Display>(path: &Path, parse: impl Fn(&str) -> Resu
 fn record(text: &str) -> Result<Record, &'static str> {
     let (name, address) = text.split_once('=').ok_or("expected NAME=IP, as in db.example=192.0.2.7")?;
     let address = address.trim().trim_matches(['"', '\'']).parse();
-    Ok(Record::new(name.trim_matches(' '), address.map_err(|_| "what follows the = is not an IP address")?))
+    Ok(Record::new(name.trim_end_matches([' ', '\t']), address.map_err(|_| "what follows the = is not an IP address")?))
 }
 
 /// This machine's address, if there is no doubt which one is meant.

@@ -116,10 +116,11 @@ impl Args {
     }
 }
 
-/// Parses each line that is neither blank nor a comment.
+/// Parses each line that holds more than space and a comment.
 fn read_lines<T, E: std::fmt::Display>(path: &Path, parse: impl Fn(&str) -> Result<T, E>) -> Result<Vec<T>> {
     let text = text::read(path, MAX_FILE)?;
-    let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+    let lines = text.lines().map(|line| line.split_once('#').map_or(line, |(before, _)| before).trim());
+    let lines = lines.zip(1..).filter(|(line, _)| !line.is_empty());
     let invalid = |number: usize, cause: E| Error::invalid(format!("{}, line {number}: {cause}", path.display()));
     lines.map(|(line, number)| parse(line).map_err(|cause| invalid(number, cause))).collect()
 }

@@ -69,7 +69,7 @@ fn names_come_change_and_go() {
     let block = "127.0.0.1 localhost\n# BEGIN keelson\n127.0.0.1 a\n127.0.0.1 b\n192.0.2.7 db.example\n# END keelson\n";
     a.wait_for("hosts", block);
 
-    b.reload("names", "web = 2001:db8::1\r\n");
+    b.reload("names", "web = 2001:db8::1 # new\r\n");
     a.wait_for("hosts", "2001:db8::1 web\n");
     b.reload("names", "web\n");
     b.wait_for("log", "keeping the keys and names in use: names, line 1: expected NAME=IP");

@@ -3,6 +3,7 @@
 mod api_proxy;
 mod check;
 mod cloud_check;
+mod etcd;
 mod gossip;
 mod init;
 mod kubeconfig;
@@ -55,6 +56,9 @@ enum Command {
     Status(status::Args),
     /// List the nodes that gossip knows
     Members,
+    /// Look after etcd, on a master
+    #[command(subcommand)]
+    Etcd(etcd::Command),
     /// Run the daemon, as keelson.service does
     Run,
     /// Run the loopback proxy to the API, as keelson-api-proxy.service does
@@ -75,6 +79,7 @@ async fn dispatch(command: Command, output: Output) -> Result<()> {
         Command::Repair(args) => up::repair(args, output).await,
         Command::Status(args) => status::status(args, output).await,
         Command::Members => status::members(output).await,
+        Command::Etcd(command) => etcd::run(command, output).await,
         Command::Run => crate::daemon::run(up::live_root()?).await,
         Command::ApiProxy(args) => api_proxy::run(args).await,
         Command::Gossip(args) => gossip::run(args).await,

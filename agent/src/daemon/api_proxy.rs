@@ -9,6 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::future::select_ok;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -18,10 +19,14 @@ use crate::host::Root;
 use crate::join::Masters;
 use crate::{kube, pki};
 
+/// A silent master loses its clients within the interval, two limits and the recheck: 3 s.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+const RECHECK: Duration = Duration::from_millis(100);
 const CHECK_LIMIT: Duration = Duration::from_millis(1200);
 const FAILURES_TO_DROP: u32 = 2;
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
+/// Until the checks notice that a master is gone, this is all that it costs a new connection.
+const HEAD_START: Duration = Duration::from_millis(200);
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 pub struct Settings {
@@ -47,15 +52,16 @@ impl Pool {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The healthy first, this machine's own before them. With none healthy, any is better than none.
-    fn in_order(&self) -> Vec<(IpAddr, CancellationToken)> {
+    /// Those that are ready, or else those that are not. This machine's own comes first.
+    fn in_order(&self, ready: bool) -> Vec<(IpAddr, CancellationToken)> {
         let mut all: Vec<_> = self
             .backends()
             .iter()
+            .filter(|(_, backend)| (backend.failures < FAILURES_TO_DROP) == ready)
             .map(|(address, backend)| (*address, backend.failures, backend.cut.clone()))
             .collect();
         fastrand::shuffle(&mut all);
-        all.sort_by_key(|(address, failures, _)| (*failures >= FAILURES_TO_DROP, *address != LOOPBACK, *failures > 0));
+        all.sort_by_key(|(address, failures, _)| (*address != LOOPBACK, *failures > 0));
         all.into_iter().map(|(address, _, cut)| (address, cut)).collect()
     }
 
@@ -113,6 +119,7 @@ async fn watch_masters(
                 let (server, mut was_ready) = (format!("https://{}", SocketAddr::new(address, port)), None);
                 loop {
                     let outcome = kube::readiness(&client, &server, CHECK_LIMIT).await;
+                    let has_just_failed = outcome.is_err() && was_ready == Some(true);
                     match (&outcome, was_ready.replace(outcome.is_ok())) {
                         (Ok(()), None | Some(false)) => tracing::info!("{server} is ready"),
                         (Err(error), None | Some(true)) => tracing::warn!("{}", error.message),
@@ -121,7 +128,7 @@ async fn watch_masters(
                     if !pool.note(address, outcome.is_ok(), outcome.is_ok() || listed().contains(&address)) {
                         return;
                     }
-                    sleep(CHECK_INTERVAL).await;
+                    sleep(if has_just_failed { RECHECK } else { CHECK_INTERVAL }).await;
                 }
             });
         }
@@ -130,12 +137,30 @@ async fn watch_masters(
 }
 
 async fn forward(mut client: TcpStream, pool: Pool, port: u16) {
-    for (address, cut) in pool.in_order() {
-        let Ok(Ok(mut server)) = timeout(CONNECT_LIMIT, TcpStream::connect((address, port))).await else { continue };
+    // With none ready, any is better than none.
+    for ready in [true, false] {
+        let Some((mut server, cut)) = connect(pool.in_order(ready), port).await else { continue };
         let _ = (client.set_nodelay(true), server.set_nodelay(true));
         cut.run_until_cancelled(tokio::io::copy_bidirectional(&mut client, &mut server)).await;
         return;
     }
+}
+
+/// To the first that accepts, each having a head start on the next.
+async fn connect(backends: Vec<(IpAddr, CancellationToken)>, port: u16) -> Option<(TcpStream, CancellationToken)> {
+    let attempt = |(place, (address, cut)): (u32, (IpAddr, CancellationToken))| {
+        Box::pin(async move {
+            if place > 0 {
+                sleep(HEAD_START * place).await;
+            }
+            let server = timeout(CONNECT_LIMIT, TcpStream::connect((address, port))).await??;
+            Ok::<_, std::io::Error>((server, cut))
+        })
+    };
+    if backends.is_empty() {
+        return None;
+    }
+    select_ok((0..).zip(backends).map(attempt)).await.ok().map(|(first, _)| first)
 }
 
 #[cfg(test)]
@@ -153,7 +178,7 @@ mod tests {
         assert!(!on_a.is_cancelled(), "one missed check is forgiven");
         pool.note(a, false, true);
         assert!(on_a.is_cancelled());
-        assert_eq!(pool.in_order()[0].0, b);
+        assert_eq!(pool.in_order(true).into_iter().map(|(address, _)| address).collect::<Vec<_>>(), [b]);
 
         (0..5).for_each(|_| assert!(pool.note(b, false, true)));
         assert!(!on_b.is_cancelled(), "the last master keeps its clients");

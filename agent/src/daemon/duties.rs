@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::{departures, hints, names, public_record};
 use crate::base::{Error, Result};
 use crate::boot::BootConfig;
-use crate::etcd::Seat;
+use crate::etcd;
 use crate::host::{Root, Saved};
 use crate::identity::Identity;
 use crate::join::{self, Admission, ControlPlane, Grant};
@@ -30,7 +30,6 @@ pub(super) struct Known {
     pub desired: Desired,
     pub identity: Identity,
     pub grant: Option<Grant>,
-    pub seat: Option<Seat>,
 }
 
 enum Standing {
@@ -50,7 +49,7 @@ impl Standing {
             (Some(desired), Some(identity))
                 if desired.keys().is_some() || grant.as_ref().is_some_and(|grant| grant.is_for(&identity)) =>
             {
-                Self::Inside(Box::new(Known { desired, identity, grant, seat: ledger.etcd }))
+                Self::Inside(Box::new(Known { desired, identity, grant }))
             }
             _ => Self::Outside(Box::new(boot)),
         }
@@ -61,8 +60,8 @@ impl Standing {
             (Self::Nobody, Self::Nobody) => true,
             (Self::Outside(a), Self::Outside(b)) => a == b,
             (Self::Inside(a), Self::Inside(b)) => {
-                (&a.desired.boot, &a.desired.pointer, &a.identity, &a.grant, &a.seat)
-                    == (&b.desired.boot, &b.desired.pointer, &b.identity, &b.grant, &b.seat)
+                (&a.desired.boot, &a.desired.pointer, &a.identity, &a.grant)
+                    == (&b.desired.boot, &b.desired.pointer, &b.identity, &b.grant)
             }
             _ => false,
         }
@@ -164,7 +163,8 @@ async fn as_master(
             .fix("free that port, or change ports.join")
     })?;
     let admission = Arc::new(Admission::new(root, desired.clone(), sessions)?);
-    let cloud = Access::under(desired, None, sessions)?.cloud.filter(|_| spec.cloud == Cloud::OpenStack);
+    let access = Access::under(desired, None, sessions)?;
+    let cloud = access.cloud.clone().filter(|_| spec.cloud == Cloud::OpenStack);
     let on_openstack = async {
         let Some(cloud) = &cloud else { return std::future::pending().await };
         let kube = Kube::as_master(&desired.revision, keys)?;
@@ -176,7 +176,8 @@ async fn as_master(
     };
     tokio::select! {
         outcome = join::serve(listener, &spec.name, keys, admission) => outcome,
-        outcome = names::publish(known, keys, gossip) => outcome,
+        outcome = names::publish(root, known, keys, gossip) => outcome,
+        outcome = etcd::upkeep::run(root, desired, &access) => outcome,
         outcome = on_openstack => outcome,
     }
 }

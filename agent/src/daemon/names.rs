@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::duties::Known;
 use super::{Member, Members};
 use crate::base::{Error, Result};
+use crate::etcd;
 use crate::host::{Root, Saved};
 use crate::join::{GossipPass, Masters, hint};
 use crate::kube::Kube;
@@ -19,6 +20,7 @@ use crate::state::ControlPlaneKeys;
 
 const STATE_DIR: &str = "/var/lib/keelson/gossip";
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
+const HEALTH_LIMIT: Duration = Duration::from_secs(3);
 /// One slow answer under load must not take a master out of every hosts file.
 const FAILURES_TO_WITHDRAW: u32 = 3;
 /// Problems come about without any change of the view.
@@ -68,21 +70,30 @@ fn pass(root: &Root, known: &Known) -> Result<GossipPass> {
     Ok(pass)
 }
 
-/// A master publishes its etcd member, and the API for as long as its own server is ready.
-pub(super) async fn publish(known: &Known, keys: &ControlPlaneKeys, gossip: &Gossip) -> Result<Infallible> {
+/// A master publishes its etcd member for as long as it holds the volume, and the API while its own server is ready.
+pub(super) async fn publish(
+    root: &Root,
+    known: &Known,
+    keys: &ControlPlaneKeys,
+    gossip: &Gossip,
+) -> Result<Infallible> {
     let (spec, address) = (&known.desired.revision.spec, known.identity.address());
     let kube = Kube::as_master(&known.desired.revision, keys)?;
-    let etcd =
-        known.seat.as_ref().map(|seat| Record { name: spec.etcd_name(&seat.member), address, claim: Some(seat.claim) });
-    let api = Record { name: spec.api_name(), address: spec.api.load_balancer.unwrap_or(address), claim: None };
     let (mut failures, mut published) = (FAILURES_TO_WITHDRAW, None);
     loop {
-        failures = if kube.is_ready().await.is_ok() { 0 } else { failures.saturating_add(1) };
-        let serves = failures < FAILURES_TO_WITHDRAW || spec.api.load_balancer.is_some();
-        if published.replace(serves) != Some(serves) {
-            gossip.publish(etcd.iter().cloned().chain(serves.then(|| api.clone())).collect()).map_err(failure)?;
+        let is_ready = matches!(timeout(HEALTH_LIMIT, kube.is_ready()).await, Ok(Ok(())));
+        failures = if is_ready { 0 } else { failures.saturating_add(1) };
+        let serves = failures < FAILURES_TO_WITHDRAW;
+        let api = spec.api.load_balancer.or(serves.then_some(address));
+        let state = (etcd::published_seat(root, spec).map(|seat| (seat.member, seat.claim)), api);
+        if published.as_ref() != Some(&state) {
+            let etcd = state.0.iter().map(|(member, claim)| (spec.etcd_name(member), address, Some(*claim)));
+            let records = etcd.chain(api.map(|address| (spec.api_name(), address, None)));
+            let records = records.map(|(name, address, claim)| Record { name, address, claim });
+            gossip.publish(records.collect()).map_err(failure)?;
+            published = Some(state);
         }
-        sleep(HEALTH_INTERVAL).await;
+        sleep(if serves { HEALTH_INTERVAL } else { HEALTH_INTERVAL / 4 }).await;
     }
 }
 

@@ -1,35 +1,162 @@
-//! A thin client of etcd's HTTP interface.
+//! A thin client of etcd's JSON gateway, which sends 64-bit numbers as strings and leaves out zeroes.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 
+use super::CLIENT_PORT;
+use super::record::Ids;
+use super::roster::{Entry, Roster};
 use crate::base::{Error, Result};
 use crate::net;
+use crate::node::Desired;
+use crate::pki::{CaName, Profile, tls};
 
-const TIME_LIMIT: Duration = Duration::from_secs(5);
+/// A member with no quorum, or a machine that is gone, answers nothing, so a survey may take this long.
+pub(super) const READ_LIMIT: Duration = Duration::from_secs(3);
+const CHANGE_LIMIT: Duration = Duration::from_secs(10);
+const MAINTENANCE_LIMIT: Duration = Duration::from_secs(600);
 
-pub struct Etcd {
-    pub(super) client: reqwest::Client,
-    pub(super) address: SocketAddr,
+#[derive(Clone)]
+pub(super) struct Etcd {
+    client: reqwest::Client,
+    address: SocketAddr,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Status {
+    pub ids: Ids,
+    pub leader: u64,
+    pub is_learner: bool,
+    pub version: String,
+    pub revision: u64,
+    pub size: u64,
+    pub size_in_use: u64,
+    /// The cluster takes no writes, because some member has reached its quota.
+    pub is_out_of_space: bool,
 }
 
 impl Etcd {
-    /// Whether it can serve a read with a quorum.
-    pub async fn is_healthy(&self) -> Result<()> {
-        let url = Url::parse(&format!("https://{}/health", self.address))
+    /// Of this master's own member. The key exists only in memory.
+    pub fn local(desired: &Desired) -> Result<Self> {
+        let keys =
+            desired.keys().ok_or_else(|| Error::invalid("only a master can reach etcd").fix("run this on one"))?;
+        let own = keys.cas.issue(&Profile::client(CaName::Etcd, "keelson", None))?;
+        let builder = tls::client_builder(&desired.revision.cas.etcd, Some(&own))?.read_timeout(MAINTENANCE_LIMIT);
+        Ok(Self { client: tls::finish(builder)?, address: (Ipv4Addr::LOCALHOST, CLIENT_PORT).into() })
+    }
+
+    pub fn at(&self, address: SocketAddr) -> Self {
+        Self { client: self.client.clone(), address }
+    }
+
+    pub async fn status(&self) -> Result<Status> {
+        let status = self.call("maintenance/status", json!({}), READ_LIMIT).await?;
+        Ok(Status {
+            ids: ids(&status),
+            leader: number(&status["leader"]),
+            is_learner: status["isLearner"] == true,
+            version: status["version"].as_str().unwrap_or_default().into(),
+            revision: number(&status["header"]["revision"]),
+            size: number(&status["dbSize"]),
+            size_in_use: number(&status["dbSizeInUse"]),
+            is_out_of_space: list(&status["errors"]).filter_map(Value::as_str).any(|error| error.contains("NOSPACE")),
+        })
+    }
+
+    /// With `needs_quorum`, only a voter that is part of one answers, and it is marked live.
+    pub async fn roster(&self, needs_quorum: bool) -> Result<Roster> {
+        let answer = self.call("cluster/member/list", json!({"linearizable": needs_quorum}), READ_LIMIT).await?;
+        let ids = ids(&answer);
+        let entry = |member: &Value| {
+            let (id, peer_url) = (number(&member["ID"]), member["peerURLs"][0].as_str().unwrap_or_default());
+            // etcd learns a member's name only once that has started.
+            let name = peer_url.strip_prefix("https://etcd-").and_then(|rest| rest.split('.').next());
+            Entry {
+                id,
+                name: name.or(member["name"].as_str()).map_or_else(|| format!("{id:x}"), str::to_owned),
+                peer_url: peer_url.into(),
+                address: member["clientURLs"][0].as_str().and_then(|url| url.strip_prefix("https://")?.parse().ok()),
+                is_learner: member["isLearner"] == true,
+                is_live: needs_quorum && id == ids.member,
+            }
+        };
+        let mut entries: Vec<_> = list(&answer["members"]).map(entry).collect();
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Roster { cluster: ids.cluster, entries })
+    }
+
+    /// Waits while the member defragments.
+    pub async fn read(&self) -> Result<()> {
+        self.call("kv/range", json!({"key": "AA==", "count_only": true}), READ_LIMIT).await.map(drop)
+    }
+
+    pub async fn add_learner(&self, peer_url: &str) -> Result<Ids> {
+        let request = json!({"peerURLs": [peer_url], "isLearner": true});
+        let added = self.call("cluster/member/add", request, CHANGE_LIMIT).await?;
+        Ok(Ids { member: number(&added["member"]["ID"]), ..ids(&added) })
+    }
+
+    pub async fn promote(&self, id: u64) -> Result<()> {
+        self.call("cluster/member/promote", json!({"ID": id.to_string()}), CHANGE_LIMIT).await.map(drop)
+    }
+
+    pub async fn remove(&self, id: u64) -> Result<()> {
+        self.call("cluster/member/remove", json!({"ID": id.to_string()}), CHANGE_LIMIT).await.map(drop)
+    }
+
+    /// To be asked of the leader.
+    pub async fn hand_over(&self, heir: u64) -> Result<()> {
+        let request = json!({"targetID": heir.to_string()});
+        self.call("maintenance/transfer-leadership", request, CHANGE_LIMIT).await.map(drop)
+    }
+
+    pub async fn compact(&self, revision: u64) -> Result<()> {
+        let request = json!({"revision": revision.to_string(), "physical": true});
+        match self.call("kv/compaction", request, MAINTENANCE_LIMIT).await {
+            Err(error) if error.message.contains("has been compacted") => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    pub async fn defragment(&self) -> Result<()> {
+        self.call("maintenance/defragment", json!({}), MAINTENANCE_LIMIT).await.map(drop)
+    }
+
+    /// Leaves any other alarm, such as that of corruption, as it is.
+    pub async fn disarm_space_alarms(&self) -> Result<()> {
+        let raised = self.call("maintenance/alarm", json!({"action": "GET"}), CHANGE_LIMIT).await?;
+        for alarm in list(&raised["alarms"]).filter(|alarm| alarm["alarm"] == "NOSPACE") {
+            let request = json!({"action": "DEACTIVATE", "memberID": alarm["memberID"], "alarm": "NOSPACE"});
+            self.call("maintenance/alarm", request, CHANGE_LIMIT).await?;
+        }
+        Ok(())
+    }
+
+    async fn call(&self, path: &str, request: Value, limit: Duration) -> Result<Value> {
+        let url = Url::parse(&format!("https://{}/v3/{path}", self.address))
             .map_err(|cause| Error::invalid(cause.to_string()))?;
         let explain = |cause| Error::passing(net::explain(&cause, &url).message);
-        let response = self.client.get(url.clone()).timeout(TIME_LIMIT).send().await.map_err(explain)?;
-        let health: Value = response.json().await.map_err(explain)?;
-        if health["health"] == "true" {
-            return Ok(());
+        let response = self.client.post(url.clone()).json(&request).timeout(limit).send().await.map_err(explain)?;
+        let status = response.status();
+        let answer: Value = response.json().await.map_err(explain)?;
+        if status.is_success() {
+            return Ok(answer);
         }
-        Err(Error::passing(format!(
-            "it calls itself unhealthy: {}",
-            health["reason"].as_str().unwrap_or("no reason given")
-        )))
+        Err(Error::passing(answer["message"].as_str().map_or_else(|| format!("{url} answers {status}"), str::to_owned)))
     }
+}
+
+fn ids(answer: &Value) -> Ids {
+    Ids { cluster: number(&answer["header"]["cluster_id"]), member: number(&answer["header"]["member_id"]) }
+}
+
+fn number(value: &Value) -> u64 {
+    value.as_str().and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
 }

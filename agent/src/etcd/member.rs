@@ -1,99 +1,119 @@
-//! Readies the member's volume for etcd to start, and notes afterwards that it has.
+//! Gathers the evidence that the rules ask for, and carries out their acts.
 
-use std::net::Ipv4Addr;
+use std::time::Duration;
 
-use super::founding::{Evidence, Verdict, decide};
-use super::record::{Founded, Phase, Seat, VolumeRecord};
-use super::{CLIENT_PORT, Etcd, PEER_PORT};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::client::Etcd;
+use super::folder::{Folder, peer_url};
+use super::record::{Founded, Ids, Phase, Seat, VolumeRecord};
+use super::refusal::Refusal;
+use super::roster::Entry;
+use super::rules::{self, Act, Evidence, Running, Start, Verdict};
+use super::survey::survey;
 use crate::apply::{Change, Report};
-use crate::base::{Document, Error, IoContext, Result, timestamp};
+use crate::base::{Error, Result};
 use crate::host::{Root, Saved};
 use crate::identity::Identity;
 use crate::node::{Access, Desired};
-use crate::pki::{CaName, Profile, tls};
-use crate::plan::paths::{ETCD_DATA, ETCD_ENV};
-use crate::store::Store;
+use crate::openstack::ETCD_MEMBER_TAG;
+use crate::plan::paths::ETCD_DATA;
+
+/// How long one attempt waits for the other masters, holding the node's lock.
+const PATIENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(400);
+/// A reboot must not wait for a store that is down.
+const STORE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Member<'a> {
-    pub root: &'a Root,
-    pub desired: &'a Desired,
-    pub identity: &'a Identity,
-    pub access: &'a Access,
+    root: &'a Root,
+    desired: &'a Desired,
+    identity: &'a Identity,
+    access: &'a Access,
+    report: &'a Report,
+    etcd: Etcd,
 }
 
-impl Member<'_> {
-    /// Writes nothing unless the member may start. `name` is the member that the volume or user-data names.
-    pub async fn prepare(&self, name: Option<&str>, before: Option<&Seat>, report: &Report) -> Result<Seat> {
-        let record = VolumeRecord::load(self.root)?;
-        let name = self.name(name)?;
-        record.as_ref().map_or(Ok(()), |record| self.check_record(record, name))?;
-
-        let (phase, has_data) = (record.as_ref().map(|record| record.phase), self.has_data()?);
-        let mut evidence = Evidence { phase, has_data, node_was_member: before.is_some(), store_says_founded: None };
-        if decide(evidence) == Verdict::AskStore {
-            evidence.store_says_founded = Some(self.store_says_founded().await?);
-        }
-        let phase = match decide(evidence) {
-            Verdict::Resume => phase.unwrap_or(Phase::Founding),
-            Verdict::Found => Phase::Founding,
-            refusal => return Err(explain(refusal)),
-        };
-
-        let holder = self.identity.instance_id.clone();
-        let last_claim = record.as_ref().map(|record| record.claim).or(before.map(|seat| seat.claim)).unwrap_or(0);
-        let is_ours = record.as_ref().is_some_and(|record| record.holder == holder);
-        let updated = VolumeRecord {
-            cluster: self.desired.boot.cluster.clone(),
-            cluster_id: self.desired.boot.cluster_id.clone(),
-            member: name.into(),
-            phase,
-            epoch: record.as_ref().map_or(1, |record| record.epoch),
-            claim: last_claim + u64::from(!is_ours),
-            holder,
-            highest_sequence: self.desired.pointer.sequence,
-        };
-        let change = match &record {
-            None if !has_data => Some("founds the cluster"),
-            _ if !is_ours => Some("claimed by this machine"),
-            _ => None,
-        };
-        self.write(&updated)?;
-        report.note("etcd-member", name, change.map(Change::because));
-        Ok(Seat { member: updated.member, claim: updated.claim })
+impl<'a> Member<'a> {
+    pub fn new(
+        root: &'a Root,
+        desired: &'a Desired,
+        identity: &'a Identity,
+        access: &'a Access,
+        report: &'a Report,
+    ) -> Result<Self> {
+        Ok(Self { root, desired, identity, access, report, etcd: Etcd::local(desired)? })
     }
 
-    /// Once etcd is healthy: from here on this volume can only resume.
-    pub async fn confirm(&self, report: &Report) -> Result<()> {
-        let Some(record) = VolumeRecord::load(self.root)?.filter(|record| record.phase != Phase::Member) else {
+    /// Returns once etcd may start. `named` is the member that the volume's tag or user-data names.
+    pub async fn prepare(&self, named: Option<&str>, waits_for: impl Fn(&Error)) -> Result<()> {
+        self.take_seat(named)?;
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match self.follow(rules::before_start).await {
+                Err(error) if error.is_passing() && Instant::now() < deadline => waits_for(&error),
+                outcome => return outcome,
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    /// One look at an etcd that has been started, which promotes a learner that has caught up.
+    pub async fn settle(&self) -> Result<()> {
+        let running = match self.etcd.status().await {
+            Ok(status) => {
+                Some(Running { ids: status.ids, serves: !status.is_learner && self.etcd.read().await.is_ok() })
+            }
+            Err(_) => None,
+        };
+        self.follow(|evidence| rules::after_start(evidence, running)).await
+    }
+
+    /// Once it has settled: fails if that was as a former member, which the next attempt deals with.
+    pub async fn confirm(&self) -> Result<()> {
+        let record = self.record()?;
+        if record.phase == Phase::Removed {
+            return Err(Error::passing(format!("the member {} has been removed from etcd", record.member)));
+        }
+        if let Some(store) = &self.access.store
+            && let Ok(Some(warning)) = timeout(STORE_PATIENCE, Founded::put_back(store.as_ref(), &record)).await
+        {
+            self.report.warn(warning);
+        }
+        Ok(())
+    }
+
+    /// Removes the members that etcd.members no longer lists. Only for a run that has just fetched that list.
+    pub async fn shrink(&self) -> Result<()> {
+        let spec = &self.desired.revision.spec;
+        if self.etcd.roster(true).await?.entries.iter().all(|entry| spec.etcd.members.contains(&entry.name)) {
             return Ok(());
-        };
-        if let Some(store) = self.writable_store() {
-            let founded = Founded { cluster_id: record.cluster_id.clone(), epoch: record.epoch, noted: timestamp() };
-            match store.put(Founded::KEY, founded.to_json()?).await {
-                Err(error) if !error.is_passing() => {
-                    report.warn(format!("the founding of etcd is not on record: {}", error.message))
-                }
-                outcome => outcome.map_err(|error| error.context("cannot record the founding of etcd"))?,
-            }
         }
-        self.write(&VolumeRecord { phase: Phase::Member, ..record })
+        self.follow(rules::shrink).await?;
+        let record = self.record()?;
+        if record.phase == Phase::Removed { Err(Refusal::Unlisted.explain(spec, &record.member)) } else { Ok(()) }
     }
 
-    pub fn client(&self) -> Result<Etcd> {
-        let keys = self.desired.keys().ok_or_else(|| Error::invalid("only a master can reach etcd"))?;
-        let own = keys.cas.issue(&Profile::client(CaName::Etcd, "keelson", None))?;
-        let client = tls::client(&self.desired.revision.cas.etcd, Some(&own))?;
-        Ok(Etcd { client, address: (Ipv4Addr::LOCALHOST, CLIENT_PORT).into() })
-    }
-
-    fn name<'n>(&'n self, named: Option<&'n str>) -> Result<&'n str> {
-        match self.desired.revision.spec.etcd.members.as_slice() {
-            [only] => Ok(named.unwrap_or(only)),
-            members => {
-                Err(Error::invalid(format!("etcd.members lists {}, and this keelson runs only one", members.len()))
-                    .fix("list one member, and publish"))
-            }
+    /// From here on the daemon publishes the member's name and answers for it. A blank folder stays untouched.
+    fn take_seat(&self, named: Option<&str>) -> Result<()> {
+        let (record, mut seat) = (VolumeRecord::load(self.root)?, Seat::load(self.root)?.unwrap_or_default());
+        let members = &self.desired.revision.spec.etcd.members;
+        let name = (named.map(str::to_owned))
+            .or_else(|| self.identity.tags.get(ETCD_MEMBER_TAG).cloned())
+            .or_else(|| record.as_ref().map(|record| record.member.clone()))
+            .or_else(|| members.contains(&seat.member).then(|| seat.member.clone()))
+            .or_else(|| members.first().filter(|_| members.len() == 1).cloned());
+        seat.member = name.ok_or_else(|| {
+            Error::invalid(format!("nothing tells which of the etcd members {} this master is", members.join(", ")))
+                .fix(format!("make its user-data with --etcd-member, or tag its server {ETCD_MEMBER_TAG}"))
+        })?;
+        self.report.note("etcd-member", &seat.member, None);
+        let Some(record) = record else { return seat.save(self.root) };
+        self.check_record(&record, &seat.member)?;
+        if record.holder != self.identity.instance_id {
+            self.changed(&seat, "claimed by this machine");
         }
+        self.write(seat, record)
     }
 
     fn check_record(&self, record: &VolumeRecord, name: &str) -> Result<()> {
@@ -118,53 +138,164 @@ impl Member<'_> {
         }
     }
 
-    /// etcd's own test is for a write-ahead log. A failure to look is never taken for a no.
-    fn has_data(&self) -> Result<bool> {
-        let path = self.root.follow(format!("{ETCD_DATA}/member/wal"));
-        match std::fs::read_dir(&path) {
-            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(false),
-            listing => listing.map(|mut entries| entries.next().is_some()).at("list", path),
+    /// Runs one stage of the rules to its end.
+    async fn follow(&self, rule: impl Fn(&Evidence<'_>) -> Verdict) -> Result<()> {
+        let (spec, sequence) = (&self.desired.revision.spec, self.desired.pointer.sequence);
+        loop {
+            let seat = self.seat()?;
+            let (name, members, holding) = (&seat.member, &spec.etcd.members, self.folder().holding(&seat)?);
+            let mut evidence = Evidence { name, members, sequence, holding, survey: None, store_says_founded: None };
+            let (acts, is_last) = loop {
+                match rule(&evidence) {
+                    Verdict::Survey => {
+                        evidence.survey = Some(survey(self.root, self.desired, self.identity, &self.etcd).await?);
+                    }
+                    Verdict::AskStore => evidence.store_says_founded = Some(self.store_says_founded().await?),
+                    Verdict::Refuse(refusal) => return Err(refusal.explain(spec, name)),
+                    Verdict::Continue(acts) => break (acts, false),
+                    Verdict::Finish(acts) => break (acts, true),
+                }
+            };
+            for act in &acts {
+                self.act(act, &evidence).await?;
+            }
+            if is_last {
+                return Ok(());
+            }
+            if matches!(acts.as_slice(), [Act::Promote(_)]) {
+                // What the caller saw of the running member is out of date.
+                return Err(Error::passing("it has just been promoted"));
+            }
         }
     }
 
-    /// A read-only store can hold no such record, so there the volume decides alone.
+    async fn act(&self, act: &Act, evidence: &Evidence<'_>) -> Result<()> {
+        let (folder, seat, name) = (self.folder(), self.seat()?, evidence.name);
+        match act {
+            Act::Halt => folder.halt().await?,
+            Act::SetAside => {
+                if let Some(place) = folder.set_aside()? {
+                    self.report.warn(format!("etcd's former data is in {place}; delete it once {name} has joined"));
+                }
+            }
+            Act::Note(phase, ids) => self.note(*phase, *ids, evidence)?,
+            Act::Forget if folder.has_data()? => {}
+            Act::Forget => self.root.remove(VolumeRecord::PATH)?,
+            Act::Allow(start) => {
+                folder.allow(&self.record()?, start)?;
+                if *start == Start::Found {
+                    self.changed(&seat, "founds the cluster");
+                }
+            }
+            Act::AddLearner => {
+                let (_, voter) = self.voter(evidence, None)?;
+                let added = voter.add_learner(&peer_url(folder.spec, name)).await;
+                let ids = added.map_err(|error| error.context(format_args!("etcd does not take in {name} yet")))?;
+                self.changed(&seat, "joins as a learner");
+                self.note(Phase::Joining, Some(ids), evidence)?;
+            }
+            Act::Promote(id) => {
+                let promoted = self.voter(evidence, None)?.1.promote(*id).await;
+                promoted.map_err(|error| error.context(format_args!("the learner {name} cannot vote yet")))?;
+                self.changed(&seat, "promoted to a voter");
+            }
+            Act::Remove(id) => self.remove(*id, evidence).await?,
+            Act::RecordFounding => {
+                let Some(store) = &self.access.store else { return Ok(()) };
+                // A lasting refusal must not keep the cluster down; `confirm` warns of it.
+                if let Err(error) = Founded::ensure(store.as_ref(), &self.record()?).await
+                    && error.is_passing()
+                {
+                    return Err(error.context("cannot record the founding of etcd"));
+                }
+            }
+            Act::OpenApi => folder.open_api()?,
+        }
+        Ok(())
+    }
+
+    async fn remove(&self, id: u64, evidence: &Evidence<'_>) -> Result<()> {
+        let roster = evidence.survey.as_ref().and_then(|survey| survey.roster.as_ref());
+        let Some(leaver) = roster.and_then(|roster| roster.with_id(id)) else { return Ok(()) };
+        let (heir, through) = self.voter(evidence, Some(id))?;
+        let removing = async {
+            // A leader that removes itself may stop before its last follower has heard that it did.
+            if let Some(address) = leaver.address.filter(|_| leaver.is_live)
+                && through.status().await?.leader == id
+            {
+                self.etcd.at(address).hand_over(heir.id).await?;
+            }
+            through.remove(id).await
+        };
+        removing.await.map_err(|error| error.context(format_args!("cannot remove the etcd member {}", leaver.name)))?;
+        tracing::info!("removed the etcd member {} (id {id:x})", leaver.name);
+        self.report.note("etcd-member", &leaver.name, Some(Change::because(format!("id {id:x} removed"))));
+        Ok(())
+    }
+
+    /// A live one to send a change through, and if possible one that stays.
+    fn voter<'e>(&self, evidence: &'e Evidence<'_>, but: Option<u64>) -> Result<(&'e Entry, Etcd)> {
+        let entries = evidence.survey.iter().flat_map(|survey| &survey.roster).flat_map(|roster| roster.voters());
+        let usable = entries.filter(|entry| entry.is_live && Some(entry.id) != but);
+        let best = usable.max_by_key(|entry| evidence.members.contains(&entry.name));
+        best.and_then(|entry| Some((entry, self.etcd.at(entry.address?))))
+            .ok_or_else(|| Error::passing("no etcd member that votes has told its address yet"))
+    }
+
+    fn note(&self, phase: Phase, ids: Option<Ids>, evidence: &Evidence<'_>) -> Result<()> {
+        let (seat, boot) = (self.seat()?, &self.desired.boot);
+        let mut record = VolumeRecord::load(self.root)?.unwrap_or_else(|| VolumeRecord {
+            cluster: boot.cluster.clone(),
+            cluster_id: boot.cluster_id.clone(),
+            member: seat.member.clone(),
+            phase,
+            ids,
+            epoch: 1,
+            claim: seat.claim,
+            holder: String::new(),
+            highest_sequence: 0,
+        });
+        if phase == Phase::Joining {
+            let peers = evidence.survey.iter().flat_map(|survey| &survey.peers);
+            record.epoch = peers.map(|peer| peer.epoch).fold(record.epoch, u64::max);
+        }
+        self.write(seat, VolumeRecord { phase, ids, ..record })
+    }
+
+    /// Writes the volume's record as this machine's, and then what the node remembers of it.
+    fn write(&self, mut seat: Seat, mut record: VolumeRecord) -> Result<()> {
+        record.claim += u64::from(record.holder != self.identity.instance_id);
+        record.holder.clone_from(&self.identity.instance_id);
+        record.highest_sequence = self.desired.pointer.sequence;
+        self.root.make_folder(ETCD_DATA, 0o700)?;
+        record.save(self.root)?;
+        seat.claim = record.claim;
+        seat.has_served |= record.phase == Phase::Member;
+        seat.has_own_disk = self.folder().is_on_own_disk();
+        seat.save(self.root)
+    }
+
+    /// A read-only store can hold no such record, so there the volumes and the peers decide alone.
     async fn store_says_founded(&self) -> Result<bool> {
-        let Some(store) = self.writable_store() else { return Ok(false) };
+        let Some(store) = self.access.store.as_ref().filter(|store| store.is_writable()) else { return Ok(false) };
         let found = store.size(Founded::KEY).await;
         Ok(found.map_err(|error| error.context("cannot tell whether this cluster has had an etcd"))?.is_some())
     }
 
-    fn writable_store(&self) -> Option<&dyn Store> {
-        self.access.store.as_deref().filter(|store| store.is_writable())
+    fn changed(&self, seat: &Seat, what: &str) {
+        tracing::info!("etcd member {}: {what}", seat.member);
+        self.report.note("etcd-member", &seat.member, Some(Change::because(what)));
     }
 
-    /// The record first: it is the intent, and the other file is what lets etcd start.
-    fn write(&self, record: &VolumeRecord) -> Result<()> {
-        let peer_url = format!("https://{}:{PEER_PORT}", self.desired.revision.spec.etcd_name(&record.member));
-        let (name, id, epoch) = (&record.member, &record.cluster_id, record.epoch);
-        // With `existing`, an etcd that finds no data fails, rather than founding again.
-        let state = if record.phase == Phase::Founding { "new" } else { "existing" };
-        let environment = format!(
-            "ETCD_NAME={name}\nETCD_INITIAL_ADVERTISE_PEER_URLS={peer_url}\nETCD_INITIAL_CLUSTER={name}={peer_url}\n\
-             ETCD_INITIAL_CLUSTER_TOKEN={id}-{epoch}\nETCD_INITIAL_CLUSTER_STATE={state}\n"
-        );
-        self.root.make_folder(ETCD_DATA, 0o700)?;
-        record.save(self.root)?;
-        self.root.write_if_different(ETCD_ENV, environment.as_bytes(), 0o600)
+    fn folder(&self) -> Folder<'a> {
+        Folder { root: self.root, spec: &self.desired.revision.spec }
     }
-}
 
-fn explain(refusal: Verdict) -> Error {
-    let start_over = format!("to start an empty cluster instead, delete {} from the store", Founded::KEY);
-    match refusal {
-        Verdict::ForeignData => Error::lasting(format!("{ETCD_DATA} holds etcd data that keelson did not put there"))
-            .fix("move it away, or use another machine; nothing was changed"),
-        Verdict::DataLost => Error::lasting(format!("etcd has run from {ETCD_DATA}, but its data there is gone")).fix(
-            format!("put {ETCD_DATA}/member back from a backup; keelson will not found an empty cluster in its place"),
-        ),
-        Verdict::DataAbsent => Error::passing(format!("{ETCD_DATA} is empty, though etcd has run on this node"))
-            .fix("mount the disk that holds its data; etcd then starts by itself"),
-        _ => Error::lasting(format!("{ETCD_DATA} is blank, but the store says that this cluster has had an etcd"))
-            .fix(format!("give this master the volume with the data; {start_over}")),
+    fn seat(&self) -> Result<Seat> {
+        Seat::load(self.root)?.ok_or_else(|| Error::passing(format!("{} has just gone", Seat::PATH)))
+    }
+
+    fn record(&self) -> Result<VolumeRecord> {
+        VolumeRecord::load(self.root)?.ok_or_else(|| Error::passing(format!("{} has just gone", VolumeRecord::PATH)))
     }
 }

@@ -1,13 +1,29 @@
 //! This master's etcd member. A member is its volume, not its VM.
+//!
+//! ```text
+//! folder, survey --evidence--> rules --acts--> member
+//! ```
+//!
+//! `rules` and `roster` decide and do no I/O, so `simulation` can run them through thousands of crashes.
 
 mod client;
-mod founding;
+mod folder;
 mod member;
 mod record;
+mod refusal;
+mod roster;
+mod rules;
+#[cfg(test)]
+mod simulation;
+mod survey;
+pub mod upkeep;
+mod witness;
 
-pub use client::Etcd;
+pub use folder::published_seat;
 pub use member::Member;
 pub use record::Seat;
+pub use survey::{MemberState, list_members};
+pub use witness::Witness;
 
 pub const CLIENT_PORT: u16 = 2379;
 pub const PEER_PORT: u16 = 2380;

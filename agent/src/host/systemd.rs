@@ -49,6 +49,10 @@ pub async fn start(service: &str) -> Result<()> {
     command::run("systemctl", &["start", &unit(service)]).await.map(drop)
 }
 
+pub async fn stop(service: &str) -> Result<()> {
+    command::run("systemctl", &["stop", &unit(service)]).await.map(drop)
+}
+
 pub async fn restart_later(service: &str) -> Result<()> {
     command::run("systemctl", &["restart", "--no-block", &unit(service)]).await.map(drop)
 }

@@ -12,6 +12,7 @@ use url::Url;
 use super::grant::certify_for_gossip;
 use super::protocol::{JoinRequest, JoinResponse};
 use crate::base::{Error, Result, Secret};
+use crate::etcd::Witness;
 use crate::host::Root;
 use crate::kube::{Kube, Registration};
 use crate::node::{Access, Desired, Sessions};
@@ -31,6 +32,7 @@ pub struct Admission {
     root: Root,
     sessions: Sessions,
     kube: Kube,
+    pub(super) witness: Witness,
     /// The newest revision seen, and when the store was last asked.
     newest: Mutex<(Arc<Desired>, Option<Instant>)>,
     /// Joins queue here, so that a whole group booting at once is no storm for Nova or the API.
@@ -40,8 +42,16 @@ pub struct Admission {
 impl Admission {
     pub fn new(root: &Root, desired: Desired, sessions: &Sessions) -> Result<Self> {
         let kube = Kube::as_master(&desired.revision, &secrets_of(&desired)?.keys)?;
+        let witness = Witness::new(root, &desired);
         let newest = Mutex::new((Arc::new(desired), None));
-        Ok(Self { root: root.clone(), sessions: sessions.clone(), kube, newest, turns: Semaphore::new(JOINS_AT_ONCE) })
+        Ok(Self {
+            root: root.clone(),
+            sessions: sessions.clone(),
+            kube,
+            witness,
+            newest,
+            turns: Semaphore::new(JOINS_AT_ONCE),
+        })
     }
 
     /// The newest revision, so that a new group can join; while the store is down, the last one seen.

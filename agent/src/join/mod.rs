@@ -5,6 +5,7 @@
 //! ```text
 //! GET  /v1/hello        proves that this is a master; needs no token
 //! GET  /v1/store/KEY    the pointer, revisions and assets; never what is sealed
+//! GET  /v1/etcd/ASK     from another master: whether this one is blank
 //! POST /v1/join         public keys in, certificates out
 //! ```
 
@@ -21,4 +22,5 @@ pub use admission::Admission;
 pub use client::ControlPlane;
 pub use grant::{GossipPass, Grant, reason_to_join};
 pub use masters::Masters;
+pub use protocol::server_name;
 pub use server::serve;

@@ -14,7 +14,7 @@ pub(super) const GROUP_HEADER: &str = "keelson-group";
 pub(super) const MESSAGE_LIMIT: usize = 256 * 1024;
 
 /// The name in a master's certificate. A node's name has no dot, so no worker can be given it.
-pub(super) fn server_name(cluster: &str) -> String {
+pub fn server_name(cluster: &str) -> String {
     format!("join.internal.{cluster}")
 }
 

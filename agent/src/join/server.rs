@@ -24,6 +24,7 @@ use super::admission::{Admission, check_token};
 use super::limits::Limits;
 use super::protocol::{self, MESSAGE_LIMIT, Refusal};
 use crate::base::{Digest, Document, Error, Result, Secret};
+use crate::etcd::Witness;
 use crate::node::Desired;
 use crate::pki::{CaName, Profile, tls};
 use crate::state::{ControlPlaneKeys, Object, POINTER_KEY};
@@ -78,6 +79,9 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
     let path = head.uri.path();
     if path == protocol::HELLO {
         return Ok(answer(StatusCode::OK, Vec::new()));
+    }
+    if let Some(question) = path.strip_prefix(Witness::PATH) {
+        return Ok(answer(StatusCode::OK, admission.witness.answer(question)?));
     }
     let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let (group, token) = (header(protocol::GROUP_HEADER), header(AUTHORIZATION.as_str()).trim_start_matches("Bearer "));

@@ -15,13 +15,17 @@ pub async fn grant_roles(kube: &Kube) -> Result<()> {
         ("keelson:admins", "cluster-admin", "Group", ADMIN_GROUP),
         ("keelson:kubelet-api", "system:kubelet-api-admin", "User", KUBELET_CLIENT),
     ] {
-        if kube.get(&format!("{collection}/{name}")).await?.is_none() {
+        let path = format!("{collection}/{name}");
+        if kube.get(&path).await?.is_none() {
             let binding = json!({
                 "metadata": {"name": name},
                 "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
                 "subjects": [{"apiGroup": RBAC, "kind": kind, "name": subject}],
             });
-            kube.create(&collection, &binding).await?;
+            // Another master may have been quicker.
+            if let Err(error) = kube.create(&collection, &binding).await {
+                kube.get(&path).await?.ok_or(error)?;
+            }
         }
     }
     Ok(())

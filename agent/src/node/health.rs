@@ -32,10 +32,9 @@ impl Health for Checks<'_> {
         let Self { run, desired, identity, access, .. } = *self;
         match service {
             "etcd" => {
-                let member = etcd::Member { root: &run.root, desired, identity, access };
-                let client = member.client()?;
-                patiently(service, async || client.is_healthy().await).await?;
-                member.confirm(&run.report).await
+                let member = etcd::Member::new(&run.root, desired, identity, access, &run.report)?;
+                patiently(service, async || member.settle().await).await?;
+                member.confirm().await
             }
             "kube-apiserver" => {
                 let kube = self.kube()?;
@@ -82,6 +81,7 @@ async fn patiently(service: &str, check: impl AsyncFn() -> Result<()>) -> Result
     loop {
         match check().await {
             Ok(()) => return Ok(()),
+            Err(error) if !error.is_passing() => return Err(error),
             Err(error) if Instant::now() >= deadline => return Err(unhealthy(service, error).await),
             Err(_) => sleep(POLL).await,
         }
@@ -94,5 +94,5 @@ async fn unhealthy(service: &str, cause: Error) -> Error {
     let last_words = if is_running { None } else { systemd::last_words(service).await };
     let last_words = last_words.map(|line| format!("; it last said: {line}")).unwrap_or_default();
     Error::passing(format!("{service} is not ready: {}{last_words}", cause.message))
-        .fix(format!("see `journalctl -u {service}`"))
+        .fix(cause.fix.filter(|_| is_running).unwrap_or_else(|| format!("see `journalctl -u {service}`")))
 }

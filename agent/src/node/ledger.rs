@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::Document;
-use crate::etcd::Seat;
 use crate::host::Saved;
 use crate::identity::Overrides;
 use crate::spec::Role;
@@ -22,7 +21,6 @@ pub struct Ledger {
     pub highest_sequence: u64,
     /// What `up` was told, for the daemon and for later runs.
     pub overrides: Overrides,
-    pub etcd: Option<Seat>,
 }
 
 impl Document for Ledger {

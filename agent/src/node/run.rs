@@ -117,13 +117,18 @@ impl Run {
         loop {
             match self.attempt().await {
                 Err(error) if error.is_passing() && started.elapsed() < limit => {
-                    self.announcer.setback(&error);
-                    self.last_error.replace(Some(error));
+                    self.setback(&error);
                     sleep(backoff.next_delay()).await;
                 }
                 outcome => return outcome,
             }
         }
+    }
+
+    /// Tells of an error that will be tried again, and keeps it in case time runs out.
+    pub(super) fn setback(&self, error: &Error) {
+        self.announcer.setback(error);
+        self.last_error.replace(Some(error.clone()));
     }
 
     /// Returns once `limit` has passed, not counting the time in which a download flows:

@@ -110,8 +110,8 @@ fn api_server(node: &Node<'_>, machine: &Machine<'_>) -> Vec<Step> {
         ("proxy-client-key-file", paths::key(FRONT_PROXY_CLIENT)),
     ];
     let mut unit = unit!("kube-apiserver", node.command(ComponentName::KubeApiserver, flags));
-    // Started without etcd it would only wait and fail; keelson starts it once etcd is healthy.
-    unit.conditions.push(("ConditionPathExists", paths::ETCD_ENV.into()));
+    // Without etcd, or on a learner, it would only wait and fail; keelson starts it once its member votes.
+    unit.conditions.push(("ConditionPathExists", paths::ETCD_VOTER.into()));
     unit.needs.push("etcd");
 
     let mut steps = vec![

@@ -9,6 +9,8 @@ pub const STATE: &str = "/var/lib/keelson";
 pub const ETCD_DATA: &str = "/var/lib/etcd";
 /// On the volume: how this member starts.
 pub const ETCD_ENV: &str = "/var/lib/etcd/keelson.env";
+/// On the volume, for as long as this member is known to vote.
+pub const ETCD_VOTER: &str = "/var/lib/etcd/keelson.voter";
 pub const UNITS: &str = "/etc/systemd/system";
 pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const PKI: &str = "/etc/kubernetes/pki";

@@ -95,13 +95,13 @@ impl Attempt<'_> {
             self.join(&desired, identity).await?;
             if acts && desired.keys().is_some() {
                 run.announcer.progress(Stage::Etcd, "preparing the etcd member");
-                let etcd = etcd::Member { root, desired: &desired, identity, access: &access };
-                self.ledger.etcd = Some(etcd.prepare(member.as_deref(), self.ledger.etcd.as_ref(), &run.report).await?);
-                self.save_ledger()?;
+                let etcd = etcd::Member::new(root, &desired, identity, &access, &run.report)?;
+                etcd.prepare(member.as_deref(), |error| run.setback(error)).await?;
             }
         }
 
         run.announcer.progress(Stage::Services, "starting the services");
+        let member = member.or(etcd::Seat::load(root)?.map(|seat| seat.member));
         let steps = self.plan(&desired, identity.as_ref(), member.as_deref())?;
         self.applier.configure(&steps, &self.issuer(&desired)).await?;
         let Some(identity) = identity.as_ref() else {
@@ -119,6 +119,9 @@ impl Attempt<'_> {
             checks.all_running().await?;
             self.ledger.settled = true;
             self.save_ledger()?;
+            if run.goal == Goal::Up && desired.keys().is_some() {
+                etcd::Member::new(root, &desired, identity, &access, &run.report)?.shrink().await?;
+            }
         }
         run.announcer.ready();
         if run.goal == Goal::Boot {

@@ -1,0 +1,106 @@
+//! The member's folder: what it holds, and the two files in it that let etcd and the API server start.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+
+use super::PEER_PORT;
+use super::record::{Phase, Seat, VolumeRecord};
+use super::rules::{Holding, Start};
+use crate::base::{IoContext, Result, random_bytes, unix_seconds};
+use crate::host::{Root, Saved, systemd};
+use crate::plan::paths::{ETCD_DATA, ETCD_ENV, ETCD_VOTER, STATE};
+use crate::spec::Cluster;
+use crate::volume;
+
+#[derive(Clone, Copy)]
+pub(super) struct Folder<'a> {
+    pub root: &'a Root,
+    pub spec: &'a Cluster,
+}
+
+impl Folder<'_> {
+    pub fn holding(self, seat: &Seat) -> Result<Holding> {
+        let record = VolumeRecord::load(self.root)?;
+        Ok(Holding {
+            phase: record.as_ref().map(|record| record.phase),
+            ids: record.and_then(|record| record.ids),
+            has_data: self.has_data()?,
+            has_served: seat.has_served,
+            lacks_disk: self.lacks_disk(seat),
+        })
+    }
+
+    /// etcd's own test is for a write-ahead log. A failure to look is never taken for a no.
+    pub fn has_data(self) -> Result<bool> {
+        let path = self.root.follow(format!("{ETCD_DATA}/member/wal"));
+        match std::fs::read_dir(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
+            listing => listing.map(|mut entries| entries.next().is_some()).at("list", path),
+        }
+    }
+
+    fn lacks_disk(self, seat: &Seat) -> bool {
+        (self.spec.has_etcd_volume() || seat.has_own_disk) && !self.is_on_own_disk()
+    }
+
+    /// An operator may also have linked the folder into another filesystem.
+    pub fn is_on_own_disk(self) -> bool {
+        let device = |path| std::fs::metadata(self.root.follow(path)).ok().map(|found| found.dev());
+        volume::is_mounted(self.root, ETCD_DATA) || device(ETCD_DATA).is_some_and(|own| Some(own) != device(STATE))
+    }
+
+    pub fn allow(self, record: &VolumeRecord, start: &Start) -> Result<()> {
+        let (name, own_url) = (&record.member, peer_url(self.spec, &record.member));
+        let (cluster, state) = match start {
+            // The token makes the cluster's id: members of two foundings must never take each other for peers.
+            Start::Found => {
+                let token = hex::encode(random_bytes::<16>()?);
+                (format!("{name}={own_url}"), format!("new\nETCD_INITIAL_CLUSTER_TOKEN={token}"))
+            }
+            Start::Learn(roster) => {
+                let peers = roster.entries.iter().map(|entry| format!("{}={}", entry.name, entry.peer_url));
+                (peers.collect::<Vec<_>>().join(","), "existing".into())
+            }
+            // With `existing` and no peer, an etcd that finds no data fails, rather than founding again.
+            Start::Resume => (format!("{name}={own_url}"), "existing".into()),
+        };
+        let environment = format!(
+            "ETCD_NAME={name}\nETCD_INITIAL_ADVERTISE_PEER_URLS={own_url}\nETCD_INITIAL_CLUSTER={cluster}\n\
+             ETCD_INITIAL_CLUSTER_STATE={state}\n"
+        );
+        self.root.write_if_different(ETCD_ENV, environment.as_bytes(), 0o600)
+    }
+
+    pub fn open_api(self) -> Result<()> {
+        self.root.write_if_different(ETCD_VOTER, b"This member votes, so kube-apiserver may start.\n", 0o600)
+    }
+
+    pub async fn halt(self) -> Result<()> {
+        self.root.remove(ETCD_VOTER)?;
+        self.root.remove(ETCD_ENV)?;
+        let states = systemd::states(&["kube-apiserver", "etcd"]).await?;
+        for (service, _) in states.iter().filter(|(_, state)| state.active != "inactive") {
+            systemd::stop(service).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns where it went, if there was anything. Even with no log, an old database would mislead etcd.
+    pub fn set_aside(self) -> Result<Option<String>> {
+        let (from, to) = (format!("{ETCD_DATA}/member"), format!("{ETCD_DATA}/member.before-{}", unix_seconds()));
+        match std::fs::rename(self.root.locate(&from), self.root.locate(&to)) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            outcome => outcome.map(|()| Some(to)).at("rename", from),
+        }
+    }
+}
+
+pub(super) fn peer_url(spec: &Cluster, member: &str) -> String {
+    format!("https://{}:{PEER_PORT}", spec.etcd_name(member))
+}
+
+/// The member whose name gossip should give to this node: for as long as it holds the volume.
+pub fn published_seat(root: &Root, spec: &Cluster) -> Option<Seat> {
+    let is_removed = || VolumeRecord::load(root).ok().flatten().is_some_and(|record| record.phase == Phase::Removed);
+    Seat::load(root).ok().flatten().filter(|seat| !Folder { root, spec }.lacks_disk(seat) && !is_removed())
+}

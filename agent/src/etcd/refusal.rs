@@ -1,0 +1,121 @@
+//! Why a member waits or must not start, in words for the console.
+
+use super::record::Founded;
+use super::{CLIENT_PORT, PEER_PORT};
+use crate::base::Error;
+use crate::plan::paths::ETCD_DATA;
+use crate::spec::{Cloud, Cluster};
+
+/// The strings are members' names, but for a twin's and a dissenter's, which are nodes'.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Refusal {
+    /// Data that nothing shows to be this cluster's.
+    ForeignData,
+    /// The volume's record outlived its data.
+    DataLost,
+    /// The folder is empty, though this node has had data in it: a disk may be mounted late.
+    DataAbsent,
+    /// Blank volumes, in a cluster that has had an etcd.
+    AlreadyFounded,
+    /// The data is of one founding, and the members that run are of another.
+    OtherCluster,
+    Unlisted,
+    Twin(String),
+    Silence(Vec<String>),
+    ListsDiffer(String),
+    NotFirst(String),
+    /// There is a cluster to join, and it has no quorum.
+    NoQuorum {
+        used: Vec<String>,
+        silent: Vec<String>,
+    },
+    Indispensable {
+        member: String,
+        silent: Vec<String>,
+    },
+    AnotherLearns(String),
+    VotersSilent(Vec<String>),
+    NotRunning,
+    /// This member runs, and is not part of a quorum.
+    Minority,
+}
+
+const RESTORE: &str = "if most members' data is gone for good, restore etcd from a backup";
+
+impl Refusal {
+    pub fn explain(self, spec: &Cluster, own: &str) -> Error {
+        let (gossip, join) = (spec.ports.gossip, spec.ports.join);
+        let finding = match spec.cloud {
+            Cloud::OpenStack => "tagged keelson-cluster and keelson-group",
+            Cloud::None => "named in gossip.seeds",
+        };
+        let reach = format!(
+            "start the other masters, {finding}, with ports {gossip}, {join}, {CLIENT_PORT} and {PEER_PORT} open between them"
+        );
+        let and = |what: &str, members: &[String]| match members {
+            [] => String::new(),
+            _ => format!("; {what} {}", members.join(", ")),
+        };
+        match self {
+            Self::ForeignData => Error::lasting(format!("{ETCD_DATA} holds etcd data that keelson did not put there"))
+                .fix("move it away, or use another machine; nothing was changed"),
+            Self::DataLost => Error::lasting(format!("etcd has run from {ETCD_DATA}, but its data there is gone")).fix(
+                format!("put {ETCD_DATA}/member back from a backup; keelson will not found an empty cluster in its place"),
+            ),
+            Self::DataAbsent => Error::passing(format!("{ETCD_DATA} is empty, though etcd has run on this node"))
+                .fix("mount the disk that holds its data; etcd then starts by itself"),
+            Self::AlreadyFounded => {
+                Error::lasting(format!("{ETCD_DATA} is blank, but the store says that this cluster has had an etcd"))
+                    .fix(format!(
+                        "give this master the volume with the data; to start an empty cluster instead, delete {} from the store",
+                        Founded::KEY
+                    ))
+            }
+            Self::OtherCluster => {
+                Error::lasting(format!("the data in {ETCD_DATA} is of another etcd cluster than the other masters run"))
+                    .fix(format!("decide which to keep; if theirs, move {ETCD_DATA}/member away, and this master joins them"))
+            }
+            Self::Unlisted => Error::lasting(format!("{own} is not in etcd.members, so this master runs no etcd"))
+                .fix(format!("delete this machine and its volume, or list {own} again, publish, and run `keelson up`")),
+            Self::Twin(node) => Error::passing(format!("the etcd member {own} is also held by the master {node}"))
+                .fix("give each master a member of its own, or delete the one that is not wanted"),
+            Self::Silence(silent) => Error::passing(format!(
+                "the etcd member {own} is blank, and cannot tell whether the cluster is new{}",
+                and("there is no answer from", &silent)
+            ))
+            .fix(reach),
+            Self::ListsDiffer(node) => {
+                Error::passing(format!("etcd is not founded while the master {node} has another etcd.members"))
+                    .fix("run `keelson up` on the master whose revision is older")
+            }
+            Self::NotFirst(first) => Error::passing(format!("waiting for the member {first} to found etcd"))
+                .fix(format!("if this lasts, see `keelson status` on the master that holds {first}")),
+            // Also what the others see for a moment while the first member founds.
+            Self::NoQuorum { used, silent } => Error::passing(format!(
+                "the member {own} waits to join etcd, which has no quorum{}{}",
+                and("etcd has been started on", &used),
+                and("there is no answer from", &silent)
+            ))
+            .fix(format!("if this lasts, {reach}; {RESTORE}")),
+            Self::Indispensable { member, silent } => Error::passing(format!(
+                "removing the etcd member {member} would cost the quorum{}",
+                and("there is no vote from", &silent)
+            ))
+            .fix("bring those members up first; `keelson etcd members` shows them"),
+            Self::AnotherLearns(learner) => {
+                Error::passing(format!("the etcd member {own} waits for {learner}, since members join one at a time"))
+                    .fix(format!("if this lasts, see `keelson status` on the master that holds {learner}"))
+            }
+            Self::VotersSilent(silent) => Error::passing(format!(
+                "etcd takes in {own} only while all its members are up{}",
+                and("there is no answer from", &silent)
+            ))
+            .fix("bring those up or replace them, or take them out of etcd.members and run `keelson up` on a master"),
+            Self::NotRunning => Error::passing(format!("it does not answer on port {CLIENT_PORT}")),
+            Self::Minority if spec.etcd.members == [own] => Error::passing("it runs, but serves no reads"),
+            Self::Minority => {
+                Error::passing(format!("the member {own} is not part of a quorum")).fix(format!("{reach}; {RESTORE}"))
+            }
+        }
+    }
+}

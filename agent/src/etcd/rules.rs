@@ -1,0 +1,304 @@
+//! What a master does next about its etcd member. No I/O, no clock and no memory: each verdict follows
+//! from fresh evidence, so a run can be killed between any two acts and the next one carries on.
+//!
+//! Existing data always wins, silence never permits founding, and no act costs the cluster its quorum.
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{Ids, Phase};
+use super::refusal::Refusal;
+use super::roster::Roster;
+
+#[derive(Debug, Clone)]
+pub(super) struct Evidence<'a> {
+    pub name: &'a str,
+    /// etcd.members, in the revision with this sequence number.
+    pub members: &'a [String],
+    pub sequence: u64,
+    pub holding: Holding,
+    /// These two are `None` until a verdict asks for them, so a reboot needs neither.
+    pub survey: Option<Survey>,
+    pub store_says_founded: Option<bool>,
+}
+
+/// What this master's own disks show.
+#[derive(Debug, Default, Clone, Copy)]
+pub(super) struct Holding {
+    /// From the volume's record, if it has one.
+    pub phase: Option<Phase>,
+    pub ids: Option<Ids>,
+    pub has_data: bool,
+    /// etcd has served on this node, whatever its folder now holds.
+    pub has_served: bool,
+    /// The folder is an empty mount point, whose disk may yet come.
+    pub lacks_disk: bool,
+}
+
+impl Holding {
+    pub fn is_blank(&self) -> bool {
+        self.phase.is_none() && !self.has_data && !self.has_served && !self.lacks_disk
+    }
+}
+
+#[derive(Debug, Default, Clone)]
+pub(super) struct Survey {
+    /// Of the other masters that answered.
+    pub peers: Vec<Testimony>,
+    /// Only if a member with a quorum answered.
+    pub roster: Option<Roster>,
+}
+
+/// What a master says of itself. It is sent, so fields may be added, with defaults; none may go or change.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Testimony {
+    pub node: String,
+    pub instance_id: String,
+    pub member: String,
+    pub is_blank: bool,
+    pub members: Vec<String>,
+    pub sequence: u64,
+    pub epoch: u64,
+}
+
+/// What this master's own etcd says, when it answers.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Running {
+    pub ids: Ids,
+    /// It votes, and has a quorum.
+    pub serves: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Act {
+    /// Stop etcd and the API server, and keep them from starting.
+    Halt,
+    /// Rename etcd's data, if there is any. Nothing is ever deleted.
+    SetAside,
+    /// Write the volume's record.
+    Note(Phase, Option<Ids>),
+    /// Remove the volume's record, unless etcd has made data meanwhile.
+    Forget,
+    /// Let etcd start.
+    Allow(Start),
+    /// Add this member as a learner, and then note its ids.
+    AddLearner,
+    Promote(u64),
+    Remove(u64),
+    /// Write the store's record.
+    RecordFounding,
+    /// Let the API server start.
+    OpenApi,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Start {
+    Found,
+    Learn(Roster),
+    /// From its data, or not at all.
+    Resume,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Verdict {
+    Survey,
+    AskStore,
+    /// Do these in order, and then decide again.
+    Continue(Vec<Act>),
+    /// Do these in order, and the stage is over.
+    Finish(Vec<Act>),
+    Refuse(Refusal),
+}
+
+impl Evidence<'_> {
+    /// A master that is behind must not undo what the others have done under a newer revision.
+    fn newest_members<'s>(&'s self, survey: &'s Survey) -> &'s [String] {
+        let ahead = survey.peers.iter().filter(|peer| peer.sequence > self.sequence);
+        ahead.max_by_key(|peer| peer.sequence).map_or(self.members, |peer| &peer.members)
+    }
+
+    fn is_in(&self, members: &[String]) -> bool {
+        members.iter().any(|member| member == self.name)
+    }
+}
+
+/// The first stage, which finishes when etcd may start.
+pub(super) fn before_start(evidence: &Evidence<'_>) -> Verdict {
+    let Holding { phase, has_data, has_served, lacks_disk, .. } = evidence.holding;
+    match (has_data, phase) {
+        (true, None) if has_served => return Verdict::Continue(vec![Act::Note(Phase::Member, None)]),
+        (true, None) => return Verdict::Refuse(Refusal::ForeignData),
+        (true, Some(Phase::Founding | Phase::Joining | Phase::Member)) => {
+            return Verdict::Finish(vec![Act::Allow(Start::Resume)]);
+        }
+        (false, _) if lacks_disk => return Verdict::Refuse(Refusal::DataAbsent),
+        (false, _) | (true, Some(Phase::Removed)) => {}
+    }
+    let Some(survey) = &evidence.survey else { return Verdict::Survey };
+    let listed = evidence.newest_members(survey);
+    if !evidence.is_in(listed) {
+        return Verdict::Refuse(Refusal::Unlisted);
+    }
+    if let Some(twin) = survey.peers.iter().find(|peer| peer.member == evidence.name) {
+        return Verdict::Refuse(Refusal::Twin(twin.node.clone()));
+    }
+    match &survey.roster {
+        Some(roster) => join(evidence, roster, listed),
+        None => found(evidence, &survey.peers),
+    }
+}
+
+fn join(evidence: &Evidence<'_>, roster: &Roster, listed: &[String]) -> Verdict {
+    let Holding { phase, ids, has_data, .. } = evidence.holding;
+    if has_data && ids.is_some_and(|ids| ids.cluster != roster.cluster) {
+        return Verdict::Refuse(Refusal::OtherCluster);
+    }
+    let is_joining = phase == Some(Phase::Joining);
+    let namesake = roster.named(evidence.name);
+    match namesake {
+        // Any other learner of this name may have acknowledged entries that this volume lacks.
+        Some(entry) if is_joining && entry.address.is_none() && ids.is_some_and(|ids| ids.member == entry.id) => {
+            Verdict::Finish(vec![Act::Allow(Start::Learn(roster.clone()))])
+        }
+        Some(entry) if !roster.can_spare(entry, listed) => {
+            Verdict::Refuse(Refusal::Indispensable { member: entry.name.clone(), silent: roster.silent_voters() })
+        }
+        _ if !is_joining || ids.is_some() => {
+            Verdict::Continue(vec![Act::Halt, Act::SetAside, Act::Note(Phase::Joining, None)])
+        }
+        // Our own etcd has been halted, so this one runs elsewhere.
+        Some(entry) if entry.is_live => {
+            Verdict::Refuse(Refusal::Twin(entry.address.map(|address| address.ip().to_string()).unwrap_or_default()))
+        }
+        Some(predecessor) => Verdict::Continue(vec![Act::Remove(predecessor.id)]),
+        None => match (roster.entries.iter().find(|entry| entry.is_learner), roster.silent_voters()) {
+            (Some(learner), _) => Verdict::Refuse(Refusal::AnotherLearns(learner.name.clone())),
+            (None, silent) if silent.is_empty() => Verdict::Continue(vec![Act::AddLearner]),
+            (None, silent) => Verdict::Refuse(Refusal::VotersSilent(silent)),
+        },
+    }
+}
+
+fn found(evidence: &Evidence<'_>, peers: &[Testimony]) -> Verdict {
+    let Holding { phase, has_served, .. } = evidence.holding;
+    let is_alone = evidence.members == [evidence.name];
+    let used: Vec<_> = peers.iter().filter(|peer| !peer.is_blank).map(|peer| peer.member.clone()).collect();
+    let others = evidence.members.iter().filter(|member| *member != evidence.name);
+    let silent: Vec<_> = others.filter(|member| !peers.iter().any(|peer| peer.member == **member)).cloned().collect();
+    let first = evidence.members.first().map_or("", String::as_str);
+
+    if has_served || phase.is_some_and(|phase| phase != Phase::Founding) {
+        return Verdict::Refuse(match phase {
+            None if is_alone => Refusal::DataAbsent,
+            _ if is_alone => Refusal::DataLost,
+            _ => Refusal::NoQuorum { used, silent },
+        });
+    }
+    if phase.is_some() && (first != evidence.name || !used.is_empty()) {
+        // An intent that came to nothing would keep the rightful founder waiting.
+        return Verdict::Continue(vec![Act::Halt, Act::Forget]);
+    }
+    if !used.is_empty() {
+        return Verdict::Refuse(Refusal::NoQuorum { used, silent });
+    }
+    if !silent.is_empty() {
+        return Verdict::Refuse(Refusal::Silence(silent));
+    }
+    // Under two lists, two members could each be the first.
+    if let Some(peer) = peers.iter().find(|peer| peer.members != evidence.members) {
+        return Verdict::Refuse(Refusal::ListsDiffer(peer.node.clone()));
+    }
+    if first != evidence.name {
+        return Verdict::Refuse(Refusal::NotFirst(first.into()));
+    }
+    match evidence.store_says_founded {
+        None => Verdict::AskStore,
+        Some(true) => Verdict::Refuse(Refusal::AlreadyFounded),
+        Some(false) => Verdict::Finish(vec![Act::Note(Phase::Founding, None), Act::Allow(Start::Found)]),
+    }
+}
+
+/// The second stage, once etcd has been started. It finishes with a voter that serves, or with `Phase::Removed`.
+pub(super) fn after_start(evidence: &Evidence<'_>, running: Option<Running>) -> Verdict {
+    let Holding { phase, ids, has_data, .. } = evidence.holding;
+    if let Some(Running { ids, serves: true }) = running {
+        let recording = (phase != Some(Phase::Member)).then_some(Act::RecordFounding);
+        let rest = [Act::Note(Phase::Member, Some(ids)), Act::Allow(Start::Resume), Act::OpenApi];
+        return Verdict::Finish(recording.into_iter().chain(rest).collect());
+    }
+    let Some(survey) = &evidence.survey else { return Verdict::Survey };
+    let Some(roster) = &survey.roster else {
+        return Verdict::Refuse(if running.is_some() { Refusal::Minority } else { Refusal::NotRunning });
+    };
+    let ids = running.map(|running| running.ids).or(ids);
+    let entry = match ids {
+        Some(ids) if ids.cluster != roster.cluster => return Verdict::Refuse(Refusal::OtherCluster),
+        Some(ids) => roster.with_id(ids.member),
+        None => roster.named(evidence.name),
+    };
+    match entry {
+        // Without ids, only a founder that has never served can be sure that this cluster is the one it left.
+        None if ids.is_some() || (has_data && phase == Some(Phase::Founding)) => {
+            Verdict::Finish(vec![Act::Note(Phase::Removed, ids), Act::Halt])
+        }
+        // A learner promotes itself, which shows that it is there to vote.
+        Some(entry) if entry.is_learner && running.is_some() => Verdict::Continue(vec![Act::Promote(entry.id)]),
+        _ => Verdict::Refuse(if running.is_some() { Refusal::Minority } else { Refusal::NotRunning }),
+    }
+}
+
+/// The last stage, for a run that has just fetched the newest revision: members that it no longer lists leave.
+pub(super) fn shrink(evidence: &Evidence<'_>) -> Verdict {
+    let Some(survey) = &evidence.survey else { return Verdict::Survey };
+    let Some(roster) = &survey.roster else { return Verdict::Refuse(Refusal::Minority) };
+    let listed = evidence.newest_members(survey);
+    // A master that is leaving removes only itself, but for the dead that keep all who stay from joining.
+    let none_stays = !roster.entries.iter().any(|entry| entry.is_live && listed.contains(&entry.name));
+    let leavers = (roster.entries.iter().filter(|entry| !listed.contains(&entry.name)))
+        .filter(|entry| evidence.is_in(listed) || entry.name == evidence.name || (none_stays && !entry.is_live));
+    match leavers.min_by_key(|entry| entry.is_live) {
+        None => Verdict::Finish(Vec::new()),
+        Some(entry) if !roster.can_spare(entry, listed) => {
+            let needed = listed.iter().filter(|name| roster.named(name).is_none_or(|entry| !entry.is_live));
+            Verdict::Refuse(Refusal::Indispensable { member: entry.name.clone(), silent: needed.cloned().collect() })
+        }
+        Some(entry) if entry.name == evidence.name => {
+            Verdict::Finish(vec![Act::Remove(entry.id), Act::Note(Phase::Removed, evidence.holding.ids), Act::Halt])
+        }
+        Some(entry) => Verdict::Continue(vec![Act::Remove(entry.id)]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lone_member_founds_nothing_over_data_or_any_sign_of_it_or_in_silence() {
+        let members = ["a".to_owned()];
+        let mut founded = 0;
+        for phase in [None, Some(Phase::Founding), Some(Phase::Joining), Some(Phase::Member), Some(Phase::Removed)] {
+            for bits in 0..8 {
+                for store_says_founded in [None, Some(false), Some(true)] {
+                    let [has_data, has_served, lacks_disk] = [1, 2, 4].map(|bit| bits & bit != 0);
+                    let holding = Holding { phase, ids: None, has_data, has_served, lacks_disk };
+                    let survey = Some(Survey::default());
+                    let evidence =
+                        Evidence { name: "a", members: &members, sequence: 1, holding, survey, store_says_founded };
+                    let verdict = before_start(&evidence);
+                    if matches!(&verdict, Verdict::Finish(acts) if acts.contains(&Act::Allow(Start::Found))) {
+                        founded += 1;
+                        assert!(bits == 0 && matches!(phase, None | Some(Phase::Founding)), "{evidence:?}");
+                        assert_eq!(store_says_founded, Some(false));
+                    } else if has_data && phase.is_some_and(|phase| phase != Phase::Removed) {
+                        let unasked = Evidence { survey: None, ..evidence };
+                        assert_eq!(before_start(&unasked), Verdict::Finish(vec![Act::Allow(Start::Resume)]));
+                    } else if lacks_disk && !has_data {
+                        assert_eq!(verdict, Verdict::Refuse(Refusal::DataAbsent), "nothing is written");
+                    }
+                }
+            }
+        }
+        assert_eq!(founded, 2);
+    }
+}

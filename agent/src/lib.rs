@@ -10,6 +10,7 @@ pub mod spec;
 pub mod state;
 
 // What a node makes of it.
+pub mod addons;
 pub mod apply;
 pub mod assets;
 pub mod etcd;
@@ -17,6 +18,7 @@ pub mod identity;
 pub mod join;
 pub mod node;
 pub mod plan;
+pub mod pods;
 pub mod volume;
 
 // The ways in.

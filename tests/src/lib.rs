@@ -14,7 +14,7 @@ mod process;
 mod wait;
 
 pub use cloud::{Account, Cloud, CloudOptions, Credentials, PASSWORD, Reply, SecureFront, Server, Service};
-pub use cluster::{CLUSTER, Cluster, Deployment, Node, SharedCluster, Source, lab_settings, merge};
+pub use cluster::{CLUSTER, COREDNS, Cluster, Deployment, Node, SharedCluster, Source, lab_settings, merge};
 pub use host::Host;
 pub use lab::{GATEWAY, Lab};
 pub use operator::{Operator, keelson_binary};

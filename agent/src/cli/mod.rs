@@ -1,6 +1,7 @@
 //! The command line: a file per command, which parses, calls and prints.
 
 mod api_proxy;
+mod block_metadata;
 mod check;
 mod cloud_check;
 mod etcd;
@@ -64,6 +65,9 @@ enum Command {
     /// Run the loopback proxy to the API, as keelson-api-proxy.service does
     #[command(hide = true)]
     ApiProxy(api_proxy::Args),
+    /// Block pods from the metadata service, as kubelet.service does
+    #[command(hide = true)]
+    BlockMetadata(block_metadata::Args),
     /// Run gossip DNS alone, on a host outside a cluster
     Gossip(gossip::Args),
 }
@@ -82,6 +86,7 @@ async fn dispatch(command: Command, output: Output) -> Result<()> {
         Command::Etcd(command) => etcd::run(command, output).await,
         Command::Run => crate::daemon::run(up::live_root()?).await,
         Command::ApiProxy(args) => api_proxy::run(args).await,
+        Command::BlockMetadata(args) => block_metadata::run(args).await,
         Command::Gossip(args) => gossip::run(args).await,
     }
 }

@@ -18,7 +18,7 @@ pub struct Args {
     cluster: ClusterArgs,
     #[command(flatten)]
     state: StateArg,
-    /// Copy the assets, the images and keelson into the store, so that nodes need nothing else
+    /// Copy the assets, images, add-ons and keelson into the store, so that nodes need nothing else
     #[arg(long)]
     with_assets: bool,
     /// For a store that was put back or made anew: go past this number, which nodes have seen
@@ -82,7 +82,10 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
 fn differences(path: &str, old: &Value, new: &Value, lines: &mut Vec<String>) {
     let below = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
     let is_shown = |value: &Value| {
-        !value.is_object() && value.to_string().len() <= 80 && !path.ends_with("urls") && path != "files"
+        !value.is_object()
+            && value.to_string().len() <= 80
+            && !path.ends_with("urls")
+            && !["files", "addons"].contains(&path)
     };
     match (old, new) {
         _ if old == new => {}

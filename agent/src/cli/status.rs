@@ -9,7 +9,7 @@ use super::Output;
 use crate::base::{Error, Result};
 use crate::daemon::Members;
 use crate::host::{Root, Saved, systemd};
-use crate::node::{State, Status};
+use crate::node::{State, Status, Troubles};
 use crate::plan::paths::BOOT_CONFIG;
 
 #[derive(clap::Args)]
@@ -33,9 +33,11 @@ pub async fn status(args: Args, output: Output) -> Result<()> {
         status.fix = Some(format!("see `journalctl -u {name}`, and run `keelson repair`"));
     }
     let problems = Members::load(&root)?.map(|members| members.problems).unwrap_or_default();
+    let troubles = Troubles::load(&root)?.unwrap_or_default().topics;
+    let troubles: Vec<_> = troubles.iter().map(|(topic, trouble)| format!("{topic}: {trouble}")).collect();
 
     let mut result = json!(status);
-    (result["services"], result["problems"]) = (json!(services), json!(problems));
+    (result["services"], result["problems"]) = (json!(services), json!([&problems[..], &troubles].concat()));
     output.print(&result, || {
         let since = status.since.as_ref().map(|since| format!(" since {since}")).unwrap_or_default();
         let lines = [
@@ -50,6 +52,7 @@ pub async fn status(args: Args, output: Output) -> Result<()> {
         let known = lines.into_iter().filter_map(|(label, value)| Some((label, value?)));
         let services = services.iter().map(|(name, state)| ("service", format!("{name}: {state}")));
         let problems = problems.iter().map(|problem| ("gossip", problem.clone()));
+        let problems = problems.chain(troubles.iter().map(|trouble| ("problem", trouble.clone())));
         known.chain(services).chain(problems).map(|(label, value)| format!("{label:<9} {value}\n")).collect()
     })
 }

@@ -20,6 +20,7 @@ use crate::kube::Kube;
 use crate::node::{Access, Desired, Ledger, Sessions};
 use crate::plan::paths::{BOOT_CONFIG, STATE};
 use crate::spec::Cloud;
+use crate::{addons, pods};
 
 /// One stat call each time.
 const POLL: Duration = Duration::from_millis(200);
@@ -143,6 +144,8 @@ async fn inside(root: &Root, known: &Known, sessions: &Sessions, ended: impl Fut
         () = ended => Ok(()),
         Err(error) = names::follow(root, &gossip) => Err(error),
         Err(error) = by_role => Err(error),
+        never = pods::keep(root, &known.desired.revision, &known.identity) => match never {},
+        never = pods::share_names(root, &gossip) => match never {},
     };
     // Not a leave: the node will be back in a moment, and its names should stay.
     gossip.stop().await;
@@ -163,11 +166,10 @@ async fn as_master(
             .fix("free that port, or change ports.join")
     })?;
     let admission = Arc::new(Admission::new(root, desired.clone(), sessions)?);
-    let access = Access::under(desired, None, sessions)?;
+    let (access, kube) = (Access::under(desired, None, sessions)?, Kube::as_master(&desired.revision, keys)?);
     let cloud = access.cloud.clone().filter(|_| spec.cloud == Cloud::OpenStack);
     let on_openstack = async {
         let Some(cloud) = &cloud else { return std::future::pending().await };
-        let kube = Kube::as_master(&desired.revision, keys)?;
         tokio::select! {
             outcome = hints::send(known, cloud, gossip) => outcome,
             never = departures::watch(&kube, cloud, &known.identity.instance_id) => Ok(never),
@@ -179,5 +181,6 @@ async fn as_master(
         outcome = names::publish(root, known, keys, gossip) => outcome,
         outcome = etcd::upkeep::run(root, desired, &access) => outcome,
         outcome = on_openstack => outcome,
+        never = addons::keep(root, desired, &access, &kube, &known.identity.name) => Ok(never),
     }
 }

@@ -1,7 +1,7 @@
 //! What stays running on a node.
 //!
-//! keelson.service makes the node at each boot, and beside that runs its duties: gossip,
-//! and on a master the join service and the hints. The two halves share only the node's saved
+//! keelson.service makes the node at each boot, and beside that runs its duties: gossip, the pod network,
+//! and on a master the join service, the hints and the add-ons. The two halves share only the node's saved
 //! state, so the duties start before etcd after a reboot, and follow a run by hand just as well.
 
 pub mod api_proxy;

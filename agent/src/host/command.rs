@@ -1,10 +1,14 @@
 //! Runs the host's own programs.
 
 use std::ffi::OsStr;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::base::{Error, IoContext, Result};
 
@@ -23,6 +27,10 @@ pub fn find(program: &str) -> Option<PathBuf> {
 
 /// Returns what the program printed and its status, whatever that is.
 pub async fn output(program: &str, arguments: &[impl AsRef<OsStr>]) -> Result<Output> {
+    output_from(program, arguments, Stdio::null()).await
+}
+
+async fn output_from(program: &str, arguments: &[impl AsRef<OsStr>], input: Stdio) -> Result<Output> {
     let path = find(program).ok_or_else(|| {
         Error::lasting(format!("the program {program} is not installed")).fix("add it to the node's image")
     })?;
@@ -31,7 +39,7 @@ pub async fn output(program: &str, arguments: &[impl AsRef<OsStr>]) -> Result<Ou
         .env_clear()
         .env("PATH", SEARCH_PATH)
         .env("LC_ALL", "C")
-        .stdin(Stdio::null())
+        .stdin(input)
         .kill_on_drop(true)
         .output();
     match tokio::time::timeout(TIME_LIMIT, running).await {
@@ -42,7 +50,18 @@ pub async fn output(program: &str, arguments: &[impl AsRef<OsStr>]) -> Result<Ou
 
 /// Returns standard output; any status but 0 is an error that quotes standard error.
 pub async fn run(program: &str, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
-    let finished = output(program, arguments).await?;
+    judge(program, arguments, output(program, arguments).await?)
+}
+
+/// Like [`run`], with `input` on standard input.
+pub async fn feed(program: &str, arguments: &[impl AsRef<OsStr>], input: &str) -> Result<()> {
+    // A file in memory, which unlike a pipe needs nobody to keep filling it.
+    let file = memfd_create(c"input", MFdFlags::MFD_CLOEXEC).map(File::from).map_err(io::Error::from);
+    let file = file.and_then(|file| file.write_all_at(input.as_bytes(), 0).map(|()| file)).at("feed", program)?;
+    judge(program, arguments, output_from(program, arguments, file.into()).await?).map(drop)
+}
+
+fn judge(program: &str, arguments: &[impl AsRef<OsStr>], finished: Output) -> Result<String> {
     if finished.status.success() {
         return Ok(String::from_utf8_lossy(&finished.stdout).into_owned());
     }

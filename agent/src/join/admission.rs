@@ -114,7 +114,9 @@ impl Admission {
             .fix("rename the machine, or use --node-name"));
         }
         let (name, instance_id) = (request.name.as_str(), request.instance_id.as_str());
-        let mut registration = Registration { name, instance_id, provider_id: None, zone: None, group_name, group };
+        let has_controller = spec.openstack.cloud_controller.enabled;
+        let mut registration =
+            Registration { name, instance_id, provider_id: None, zone: None, group_name, group, has_controller };
         if spec.cloud == Cloud::OpenStack {
             let own_trouble =
                 |error: Error| Error { kind: crate::base::Kind::Passing, ..error.context("it cannot ask Nova") };

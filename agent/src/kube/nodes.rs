@@ -8,7 +8,7 @@ use super::Kube;
 use crate::base::{Error, Result};
 use crate::identity::Identity;
 use crate::openstack::Session;
-use crate::spec::{Group, Role};
+use crate::spec::{Cluster, Group, Role};
 
 const NODES: &str = "/api/v1/nodes";
 const INSTANCE: &str = "keelson/instance-id";
@@ -16,6 +16,7 @@ const INSTANCE: &str = "keelson/instance-id";
 const GROUP: &str = "node-restriction.kubernetes.io/keelson-group";
 const ZONE: &str = "topology.kubernetes.io/zone";
 const REGION: &str = "topology.kubernetes.io/region";
+const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 /// A machine that is to have a Node. All but its name has been checked, or comes from the revision.
@@ -26,12 +27,23 @@ pub struct Registration<'a> {
     pub zone: Option<String>,
     pub group_name: &'a str,
     pub group: &'a Group,
+    /// Whether a cloud controller will initialise the Node.
+    pub has_controller: bool,
 }
 
 impl<'a> Registration<'a> {
-    pub fn of(identity: &'a Identity, group_name: &'a str, group: &'a Group) -> Self {
+    pub fn of(identity: &'a Identity, group_name: &'a str, group: &'a Group, spec: &Cluster) -> Self {
         let Identity { name, instance_id, provider_id, zone, .. } = identity;
-        Self { name, instance_id, provider_id: provider_id.clone(), zone: zone.clone(), group_name, group }
+        let has_controller = spec.openstack.cloud_controller.enabled;
+        Self {
+            name,
+            instance_id,
+            provider_id: provider_id.clone(),
+            zone: zone.clone(),
+            group_name,
+            group,
+            has_controller,
+        }
     }
 
     /// Makes or updates the Node, unless the name is another machine's.
@@ -55,7 +67,11 @@ impl<'a> Registration<'a> {
         let metadata =
             json!({"name": self.name, "labels": self.labels(region), "annotations": {INSTANCE: self.instance_id}});
         let Some(node) = existing else {
-            let spec = json!({"providerID": self.provider_id, "taints": self.group.taints});
+            // kubelet would add this only to a Node that it makes itself.
+            let waiting =
+                self.has_controller.then(|| json!({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}));
+            let taints: Value = self.group.taints.iter().map(|taint| json!(taint)).chain(waiting).collect();
+            let spec = json!({"providerID": self.provider_id, "taints": taints});
             return kube.create(NODES, &json!({"metadata": metadata, "spec": spec})).await;
         };
         // Taints are set once, here or by kubelet: from then on they are the operator's to lift.

@@ -41,7 +41,9 @@ impl Health for Checks<'_> {
                 patiently(service, async || kube.is_ready().await).await?;
                 kube::grant_roles(&kube).await?;
                 let (group_name, group) = (desired.boot.group.as_str(), desired.group()?);
-                Registration::of(identity, group_name, group).apply(&kube, access.cloud.as_ref()).await
+                Registration::of(identity, group_name, group, &desired.revision.spec)
+                    .apply(&kube, access.cloud.as_ref())
+                    .await
             }
             "kubelet" => {
                 let (kube, boot_id) = (self.kube()?, kernel::boot_id());

@@ -13,6 +13,7 @@ mod lock;
 mod preflight;
 mod run;
 mod status;
+mod trouble;
 mod volumes;
 
 pub use access::{Access, Sessions, network_policy};
@@ -20,3 +21,4 @@ pub use desired::Desired;
 pub use ledger::Ledger;
 pub use run::{Goal, Run};
 pub use status::{State, Status};
+pub use trouble::{Trouble, Troubles};

@@ -4,7 +4,7 @@ use crate::base::Result;
 use crate::etcd::{CLIENT_PORT, PEER_PORT};
 use crate::host::Root;
 use crate::host::preflight::{self, Needs};
-use crate::spec::{Cluster, Group, Role};
+use crate::spec::{Cluster, Cni, Group, Role};
 use crate::volume;
 
 const MIB: u64 = 1 << 20;
@@ -12,7 +12,10 @@ const MIB: u64 = 1 << 20;
 /// Returns warnings. Space is asked for only before the first install.
 pub(super) fn check(root: &Root, spec: &Cluster, group: &Group, is_new: bool) -> Result<Vec<String>> {
     let is_master = group.role == Role::ControlPlane;
-    let mut programs = vec!["systemctl", "iptables"];
+    let mut programs = vec!["systemctl", "iptables", "iptables-restore"];
+    if spec.network.cni == Cni::Vxlan {
+        programs.extend(["ip", "bridge"]);
+    }
     if !group.volumes.is_empty() || (is_master && spec.has_etcd_volume()) {
         programs.extend(volume::PROGRAMS);
     }

@@ -4,6 +4,7 @@
 mod catalog;
 mod credentials;
 mod designate;
+mod global_section;
 mod keystone;
 mod refusals;
 mod resources;

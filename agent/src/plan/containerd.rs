@@ -1,4 +1,4 @@
-//! containerd, its registries, the pod network's configuration, and the images to load.
+//! containerd, its registries, and the images to load.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
@@ -7,13 +7,10 @@ use super::unit::unit;
 use super::{Node, Step, agent, programs};
 use crate::base::{Error, Result};
 use crate::host::command::SEARCH_PATH;
-use crate::spec::{Cni, ComponentName, Registry};
+use crate::spec::{ComponentName, Registry};
 
 const CONFIG: &str = "/etc/containerd/config.toml";
 const REGISTRIES: &str = "/etc/containerd/certs.d";
-const CNI_TEMPLATE: &str = "/etc/containerd/cni.template";
-/// VXLAN's headers over IPv6, the larger case.
-const TUNNEL_OVERHEAD: u32 = 70;
 
 pub(super) fn steps(node: &Node<'_>) -> Result<Vec<Step>> {
     let config = toml::to_string(&node.config(ComponentName::Containerd, defaults(node))).map_err(|cause| {
@@ -23,9 +20,6 @@ pub(super) fn steps(node: &Node<'_>) -> Result<Vec<Step>> {
     let mut steps = vec![Step::file(CONFIG, if node.logins.registries.is_empty() { 0o644 } else { 0o600 }, config)];
     for (host, registry) in node.spec().registries.iter().filter(|(_, registry)| !registry.mirrors.is_empty()) {
         steps.push(Step::public(format!("{REGISTRIES}/{host}/hosts.toml"), hosts_toml(registry)));
-    }
-    if let (Cni::Vxlan, Some(machine)) = (node.spec().network.cni, &node.machine) {
-        steps.push(Step::public(CNI_TEMPLATE, cni_template(machine.identity.mtu)));
     }
 
     let mut unit = unit!("containerd", node.command(ComponentName::Containerd, [("config", CONFIG.into())]));
@@ -42,10 +36,7 @@ pub(super) fn steps(node: &Node<'_>) -> Result<Vec<Step>> {
 }
 
 fn defaults(node: &Node<'_>) -> Value {
-    let mut cni = json!({"bin_dir": node.paths.cni_programs(), "conf_dir": "/etc/cni/net.d"});
-    if node.spec().network.cni == Cni::Vxlan {
-        cni["conf_template"] = CNI_TEMPLATE.into();
-    }
+    let cni = json!({"bin_dir": node.paths.cni_programs(), "conf_dir": "/etc/cni/net.d"});
     let mut registry = json!({"config_path": REGISTRIES});
     if !node.logins.registries.is_empty() {
         let logins = node.logins.registries.iter().map(|(host, login)| {
@@ -81,9 +72,4 @@ fn hosts_toml(registry: &Registry) -> String {
         format!("[host.{address}]\ncapabilities = [\"pull\", \"resolve\"]\n{whole_path}")
     };
     registry.mirrors.iter().map(table).collect::<Vec<_>>().join("\n")
-}
-
-/// containerd fills in the node's pod ranges, which Kubernetes assigns only once the node exists.
-fn cni_template(link_mtu: u32) -> String {
-    include_str!("cni.template").replace("@MTU@", &link_mtu.saturating_sub(TUNNEL_OVERHEAD).to_string())
 }

@@ -71,7 +71,7 @@ fn api_names(node: &Node<'_>, machine: &Machine<'_>) -> Vec<String> {
     let mut names: Vec<String> = fixed.map(String::from).into();
     names.extend([spec.api_name(), identity.name.clone(), "localhost".into()]);
     names.extend(addresses.map(ToString::to_string));
-    names.extend(node.service_addresses(1));
+    names.extend(spec.service_addresses(1).map(|address| address.to_string()));
     names.extend(spec.api.names.iter().cloned());
     names
 }

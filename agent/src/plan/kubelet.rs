@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 use super::kubeconfig::Client;
 use super::node::https;
-use super::unit::unit;
+use super::unit::{escaped, unit};
 use super::{Machine, Node, Step, agent, paths};
 use crate::base::{Result, to_yaml};
 use crate::pki::{CaName, Profile};
+use crate::pods::metadata_service;
 use crate::spec::{ComponentName, Swap, join_ranges};
 
 const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
@@ -61,9 +62,10 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>) -> Result<Vec<Step>>
         ("hostname-override", identity.name.clone()),
         ("node-ip", identity.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")),
     ];
-    let mut kubelet = unit!("kubelet", node.command(ComponentName::Kubelet, flags));
-    let swap_off = if spec.host.swap == Swap::Off { "ExecStartPre=-swapoff --all\n" } else { "" };
-    kubelet.template = kubelet.template.replace("@SWAP@", swap_off);
+    // With no controller to answer it, this flag would leave the Node tainted for good.
+    let external = spec.openstack.cloud_controller.enabled.then(|| ("cloud-provider", "external".into()));
+    let mut kubelet = unit!("kubelet", node.command(ComponentName::Kubelet, flags.into_iter().chain(external)));
+    kubelet.template = kubelet.template.replace("@BEFORE@", &before_kubelet(node));
     kubelet.reads.extend(Client::inputs("kubelet").into_iter().chain(agent::network_inputs()));
     kubelet.reads.extend([paths::certificate("kubelet"), paths::key("kubelet")]);
     kubelet.only_on_mounts(&node.extra_mounts());
@@ -78,6 +80,17 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>) -> Result<Vec<Step>>
     Ok(steps)
 }
 
+/// In kubelet's own unit, so that it holds at every boot, whether or not the daemon is up yet.
+fn before_kubelet(node: &Node<'_>) -> String {
+    let spec = node.spec();
+    let mut lines = String::from(if spec.host.swap == Swap::Off { "ExecStartPre=-swapoff --all\n" } else { "" });
+    if !spec.openstack.pods_reach_metadata {
+        let words = [node.paths.program("keelson"), "block-metadata".into()].into_iter().chain(metadata_service(spec));
+        lines += &format!("ExecStartPre={}\n", words.map(|word| escaped(&word)).collect::<Vec<_>>().join(" "));
+    }
+    lines
+}
+
 fn kubelet_defaults(node: &Node<'_>, machine: &Machine<'_>) -> Value {
     let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -89,7 +102,7 @@ fn kubelet_defaults(node: &Node<'_>, machine: &Machine<'_>) -> Value {
         },
         "authorization": {"mode": "Webhook"},
         "cgroupDriver": "systemd",
-        "clusterDNS": node.service_addresses(10).first().into_iter().collect::<Vec<_>>(),
+        "clusterDNS": Vec::from_iter(node.spec().dns_address()),
         "clusterDomain": "cluster.local",
         "containerRuntimeEndpoint": format!("unix://{}", paths::CONTAINERD_SOCKET),
         "failCgroupV1": false,

@@ -44,15 +44,6 @@ impl Node<'_> {
         Step::public(path, self.revision.cas.get(ca).concat())
     }
 
-    /// The address at `offset` in each service range: 1 is the API's, 10 is DNS's.
-    pub(super) fn service_addresses(&self, offset: usize) -> Vec<String> {
-        let at_offset = |range: &IpNet| match range {
-            IpNet::V4(range) => IpAddr::from((u32::from(range.network()).wrapping_add(offset as u32)).to_be_bytes()),
-            IpNet::V6(range) => IpAddr::from((u128::from(range.network()).wrapping_add(offset as u128)).to_be_bytes()),
-        };
-        self.spec().network.services.iter().map(|range| at_offset(range).to_string()).collect()
-    }
-
     /// The mount points without which containers must not start.
     pub(super) fn extra_mounts(&self) -> Vec<&str> {
         self.group.volumes.iter().map(|volume| volume.path.as_str()).collect()

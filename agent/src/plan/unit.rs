@@ -61,7 +61,7 @@ impl Unit {
 }
 
 /// One word of a command line, in which systemd expands nothing.
-fn escaped(word: &str) -> String {
+pub(super) fn escaped(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=/.,:+@[]".contains(c)) {
         return word.to_owned();
     }

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Assets, Components, File, Group, Host, PerArch, Proxy, Registry, Trust};
+use super::{Addon, Assets, BuiltIn, CloudConf, Components, Dns, File, Group, Host, PerArch, Proxy, Registry, Trust};
 
 pub const API_VERSION: &str = "keelson/v1";
 
@@ -39,6 +39,10 @@ pub struct Cluster {
     pub trust: Trust,
     /// By the registry's host name, with its port if it has one.
     pub registries: BTreeMap<String, Registry>,
+    #[serde(default)]
+    pub dns: Dns,
+    #[serde(default)]
+    pub addons: Vec<Addon>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -89,7 +93,7 @@ pub struct Api {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 pub struct OpenStack {
     /// A metadata service at an unusual address.
     pub metadata: Option<Url>,
@@ -97,6 +101,11 @@ pub struct OpenStack {
     pub network: Option<String>,
     /// Lets a server take a volume of another zone, for clouds with a single Cinder zone.
     pub ignore_volume_zones: bool,
+    /// Lets every pod read the metadata service, and with it the node's user-data.
+    pub pods_reach_metadata: bool,
+    pub cloud_controller: BuiltIn,
+    pub cinder_csi: BuiltIn,
+    pub cloud_conf: CloudConf,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -114,18 +123,19 @@ pub struct Gossip {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 pub struct Ports {
     pub api: u16,
     pub gossip: u16,
     pub join: u16,
     pub api_proxy: u16,
     pub metrics: u16,
+    pub vxlan: u16,
 }
 
 impl Default for Ports {
     fn default() -> Self {
-        Self { api: 6443, gossip: 7470, join: 7471, api_proxy: 7472, metrics: 7473 }
+        Self { api: 6443, gossip: 7470, join: 7471, api_proxy: 7472, metrics: 7473, vxlan: 8472 }
     }
 }
 
@@ -138,6 +148,18 @@ impl Cluster {
     /// Whether etcd's data is on a disk of its own, which keelson mounts.
     pub fn has_etcd_volume(&self) -> bool {
         self.cloud == Cloud::OpenStack || self.etcd.device.is_some()
+    }
+
+    /// The address at `offset` in each service range: 1 is the API's.
+    pub fn service_addresses(&self, offset: u32) -> impl Iterator<Item = IpAddr> {
+        self.network.services.iter().map(move |range| match range {
+            IpNet::V4(range) => IpAddr::from(u32::from(range.network()).wrapping_add(offset).to_be_bytes()),
+            IpNet::V6(range) => IpAddr::from(u128::from(range.network()).wrapping_add(offset.into()).to_be_bytes()),
+        })
+    }
+
+    pub fn dns_address(&self) -> Option<IpAddr> {
+        self.service_addresses(10).next()
     }
 
     pub fn etcd_name(&self, member: &str) -> String {

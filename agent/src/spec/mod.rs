@@ -3,6 +3,7 @@
 //! Text becomes a tree with lines (`yaml`), which `read` walks through `field`s that collect
 //! every problem. The result is a [`Cluster`], which nobody needs to check again.
 
+mod addons;
 mod artifacts;
 mod cluster;
 mod field;
@@ -16,6 +17,7 @@ mod read;
 mod starter;
 mod yaml;
 
+pub use addons::{Addon, BuiltIn, CloudConf, Dns};
 pub use artifacts::{Arch, AssetName, Assets, Download, PerArch};
 pub use cluster::{API_VERSION, Api, Cloud, Cluster, Cni, Etcd, Gossip, Kubernetes, Network, OpenStack, Ports};
 pub use group::{Component, ComponentName, Components, File, Group, Host, Mode, Role, Swap, Taint, Volume};

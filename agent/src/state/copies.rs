@@ -23,11 +23,13 @@ pub async fn copy_assets(
 ) -> Result<Vec<String>> {
     let named = spec.assets.iter().map(|(name, asset)| (name.as_str(), asset));
     let all = named.chain(spec.images.iter().map(|image| ("image", image)));
+    let downloads = all.flat_map(|(name, asset)| asset.all().into_iter().map(move |each| (name, each)));
+    let addons = spec.addons.iter().map(|addon| (addon.name.as_str(), &addon.download));
     let agents = spec.assets.get(&AssetName::Keelson).map(PerArch::all).unwrap_or_default();
     let mut seen = BTreeSet::new();
     let mut copied = Vec::new();
 
-    for (name, download) in all.flat_map(|(name, asset)| asset.all().into_iter().map(move |each| (name, each))) {
+    for (name, download) in downloads.chain(addons) {
         let key = assets::store_key(&download.sha256);
         if !seen.insert(download.sha256) || store.size(&key).await?.is_some() {
             continue;

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use crate::{Cloud, Credentials, Host, Lab, Operator, Server, keelson_binary, repository};
 
 pub const CLUSTER: &str = "test.k8s.local";
+/// As `dns.image`, it is loaded too. Other clusters are spared its size, and their CoreDNS never starts.
+pub const COREDNS: &str = "localhost/lab/coredns:1";
 const CONTAINER: &str = "keelson-state";
 
 /// Where nodes get keelson, the assets and the images.
@@ -58,6 +60,10 @@ impl Deployment {
         // The lab's Cinder has one zone, which is not its servers'.
         merge(&mut spec, json!({"openstack": {"metadata": cloud.metadata_url(), "ignoreVolumeZones": true}}));
         merge(&mut spec, settings);
+        if spec["dns"]["image"] == COREDNS {
+            let image = json!({"urls": [format!("{assets}/coredns.tar")], "sha256": hash("coredns")});
+            spec["images"].as_array_mut().unwrap().push(image);
+        }
         operator.write("cluster.yaml", &serde_saphyr::to_string(&spec).unwrap());
         operator.keelson(if source == Source::Store { &["publish", "--with-assets"] } else { &["publish"] }).ok();
         Self { operator, cloud, agent_url }
@@ -101,11 +107,14 @@ impl Deployment {
     }
 }
 
+fn hash(image: &str) -> String {
+    fs::read_to_string(Lab::assets().join(format!("{image}.tar.sha256"))).unwrap()[..64].into()
+}
+
 /// What cluster.yaml needs for test hosts, with the images at `assets`.
 pub fn lab_settings(assets: &str) -> Value {
-    let hash = |image: &str| fs::read_to_string(Lab::assets().join(format!("{image}.tar.sha256"))).unwrap();
     let template = fs::read_to_string(repository("tests/lab/settings.yaml")).unwrap().replace("@ASSETS@", assets);
-    yaml(&template.replace("@PAUSE@", &hash("pause")[..64]).replace("@BUSYBOX@", &hash("busybox")[..64]))
+    yaml(&template.replace("@PAUSE@", &hash("pause")).replace("@BUSYBOX@", &hash("busybox")))
 }
 
 fn yaml(text: &str) -> Value {

@@ -6,7 +6,7 @@ mod master;
 use std::ops::{Deref, DerefMut};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-pub use deployment::{CLUSTER, Deployment, Node, Source, lab_settings, merge};
+pub use deployment::{CLUSTER, COREDNS, Deployment, Node, Source, lab_settings, merge};
 
 use crate::{Host, Outcome};
 

@@ -1,14 +1,18 @@
 //! A master and a worker on OpenStack, booted from nothing but `keelson user-data`, with their state in
 //! Swift under an awkward password. The tests take turns with one cluster, in any order.
 
+mod addons;
 mod boot;
 mod defaults;
 mod recovery;
 mod secrets;
+mod workloads;
 
 use std::sync::{LazyLock, Mutex};
 
-use keelson_tests::{CLUSTER, Cloud, Cluster, Deployment, PATIENCE, Service, SharedCluster, Source, eventually};
+use keelson_tests::{
+    CLUSTER, COREDNS, Cloud, Cluster, Deployment, PATIENCE, Service, SharedCluster, Source, eventually,
+};
 use serde_json::json;
 
 /// Runs on the worker from the start.
@@ -29,6 +33,7 @@ fn deployment() -> Deployment {
     let credentials = cloud.password();
     let settings = json!({
         "groups": {"workers": {"labels": {"tier": "web"}, "components": {"kubelet": {"config": {"maxPods": 60}}}}},
+        "dns": {"image": COREDNS},
         "files": [{"path": "/etc/motd", "content": "hello\n", "groups": ["workers"]}],
     });
     Deployment::publish(cloud, &credentials, Source::Mirror, settings)

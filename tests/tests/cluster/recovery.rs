@@ -4,7 +4,7 @@ use std::process::Command;
 
 use keelson_tests::{Cluster, run};
 
-use crate::{POD, cluster, deployment, wait_for_names};
+use crate::{POD, cluster, deployment, wait_for_names, workloads};
 
 /// Makes an object, and returns a check that the cluster still has that very one.
 fn leave_mark(cluster: &Cluster, name: &str) -> impl Fn(&Cluster) + use<> {
@@ -17,6 +17,7 @@ fn leave_mark(cluster: &Cluster, name: &str) -> impl Fn(&Cluster) + use<> {
 fn all_returns_after_a_power_cut_of_both_machines() {
     let cluster = cluster();
     let assert_mark = leave_mark(&cluster, "before-the-cut");
+    let server = workloads::server_on_master(&cluster);
     for host in cluster.hosts() {
         host.cut_power();
     }
@@ -24,6 +25,8 @@ fn all_returns_after_a_power_cut_of_both_machines() {
     assert_mark(&cluster);
     wait_for_names(&cluster);
     cluster.master.host.wait_for_pod(POD);
+    workloads::wait_for_page(&cluster, || server.clone());
+    workloads::assert_metadata_is_blocked(&cluster);
 }
 
 #[test]
@@ -62,6 +65,7 @@ fn a_master_with_another_name_and_address_takes_over_the_volume() {
     wait_for_names(&cluster);
     cluster.master.host.run_pod("after-the-new-master");
     cluster.kubectl("delete pod after-the-new-master --now").ok();
+    workloads::wait_for_page_by_address(&cluster);
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn per_arch(field: &Field) -> Option<PerArch> {
     Some(PerArch::Each(downloads.collect()))
 }
 
-fn download(urls: &Field, sha256: &Field) -> Option<Download> {
+pub fn download(urls: &Field, sha256: &Field) -> Option<Download> {
     let some_address = "give at least one address to download it from";
     if urls.required(some_address).is_set() && urls.items().is_empty() {
         urls.refuse("is empty", some_address);

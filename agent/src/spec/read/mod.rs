@@ -1,5 +1,6 @@
 //! Turns the YAML tree into the resolved spec, one section to a file.
 
+mod addons;
 mod artifacts;
 mod components;
 mod files;
@@ -21,10 +22,10 @@ pub fn cluster(root: &Field, folder: &Path) -> Cluster {
     #[rustfmt::skip]
     let [
         api_version, name, cloud, kubernetes, network, api, openstack, etcd, gossip, ports,
-        groups, assets, images, components, files, host, proxy, trust, registries,
+        groups, assets, images, components, files, host, proxy, trust, registries, dns, addons,
     ] = root.fields([
         "apiVersion", "name", "cloud", "kubernetes", "network", "api", "openstack", "etcd", "gossip", "ports",
-        "groups", "assets", "images", "components", "files", "host", "proxy", "trust", "registries",
+        "groups", "assets", "images", "components", "files", "host", "proxy", "trust", "registries", "dns", "addons",
     ]);
     api_version.required(&format!("add `apiVersion: {API_VERSION}`")).parse(known_api_version);
     let cloud = read_cloud(&cloud);
@@ -42,7 +43,7 @@ pub fn cluster(root: &Field, folder: &Path) -> Cluster {
         cloud: cloud.unwrap_or(Cloud::OpenStack),
         kubernetes: read_kubernetes(&kubernetes),
         api: network::api(&api, &network, cloud),
-        openstack: read_openstack(&openstack),
+        openstack: read_openstack(&openstack, cloud),
         gossip: network::gossip(&gossip, &network),
         ports: network::ports(&ports),
         assets: artifacts::assets(&assets),
@@ -51,6 +52,8 @@ pub fn cluster(root: &Field, folder: &Path) -> Cluster {
         proxy: outside::proxy(&proxy),
         trust: trust::read(&trust, folder),
         registries: outside::registries(&registries),
+        dns: addons::dns(&dns),
+        addons: addons::manifests(&addons),
         network,
         etcd,
         groups,
@@ -81,8 +84,17 @@ fn read_kubernetes(field: &Field) -> Kubernetes {
     Kubernetes { version: version.required(example).parse(names::kubernetes_version).unwrap_or_default() }
 }
 
-fn read_openstack(field: &Field) -> OpenStack {
-    let [metadata, network, ignore_volume_zones] = field.fields(["metadata", "network", "ignoreVolumeZones"]);
+fn read_openstack(field: &Field, cloud: Option<Cloud>) -> OpenStack {
+    let [metadata, network, ignore_volume_zones, pods_reach_metadata, cloud_controller, cinder_csi, cloud_conf] = field
+        .fields([
+            "metadata",
+            "network",
+            "ignoreVolumeZones",
+            "podsReachMetadata",
+            "cloudController",
+            "cinderCsi",
+            "cloudConf",
+        ]);
     let network_name = |text: &str| match text.is_empty() || text.len() > 255 || text.contains(char::is_control) {
         true => Err(Flaw::new("is not a network's name", "write it as `openstack network list` shows it")),
         false => Ok(text.to_owned()),
@@ -91,6 +103,10 @@ fn read_openstack(field: &Field) -> OpenStack {
         metadata: metadata.parse(|text| outside::url(text, outside::WEB, "remove them: this service takes none")),
         network: network.parse(network_name),
         ignore_volume_zones: ignore_volume_zones.boolean().unwrap_or(false),
+        pods_reach_metadata: pods_reach_metadata.boolean().unwrap_or(false),
+        cloud_controller: addons::for_openstack(&cloud_controller, cloud),
+        cinder_csi: addons::for_openstack(&cinder_csi, cloud),
+        cloud_conf: addons::cloud_conf(&cloud_conf),
     }
 }
 

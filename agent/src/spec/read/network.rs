@@ -73,8 +73,15 @@ pub fn gossip(field: &Field, network: &Network) -> Gossip {
 
 pub fn ports(field: &Field) -> Ports {
     let mut ports = Ports::default();
-    let fields = field.fields(["api", "gossip", "join", "apiProxy", "metrics"]);
-    let slots = [&mut ports.api, &mut ports.gossip, &mut ports.join, &mut ports.api_proxy, &mut ports.metrics];
+    let fields = field.fields(["api", "gossip", "join", "apiProxy", "metrics", "vxlan"]);
+    let slots = [
+        &mut ports.api,
+        &mut ports.gossip,
+        &mut ports.join,
+        &mut ports.api_proxy,
+        &mut ports.metrics,
+        &mut ports.vxlan,
+    ];
     // Defaults go first, so that a clash is laid at the door of the port that was set.
     let (set, unset): (Vec<_>, Vec<_>) = fields.iter().zip(slots).partition(|(field, _)| field.is_set());
     let mut taken: Vec<_> = unset.iter().map(|(field, port)| (field.path(), **port)).chain(FIXED_PORTS).collect();

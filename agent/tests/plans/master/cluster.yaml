@@ -3,6 +3,7 @@ name: prod.k8s.local
 cloud: openstack
 kubernetes: {version: 1.34.3}
 api: {names: [api.example.com], loadBalancer: 192.168.10.5}
+openstack: {cloudController: true, metadata: "http://[fd00::1]:8775"}
 etcd: {members: [a, b, c]}
 groups:
   masters:

@@ -1,0 +1,65 @@
+//! What the daemon's duties find wrong while the node itself may be ready: for `status` and the journal.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Document, Error};
+use crate::host::{Root, Saved};
+
+static CURRENT: Mutex<Troubles> = Mutex::new(Troubles { topics: BTreeMap::new() });
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Troubles {
+    pub topics: BTreeMap<String, String>,
+}
+
+impl Document for Troubles {
+    const FORMAT: u32 = 1;
+}
+
+impl Saved for Troubles {
+    const PATH: &str = "/run/keelson/troubles.json";
+    const MODE: u32 = 0o644;
+}
+
+/// One duty's line. It goes when the duty ends.
+pub struct Trouble {
+    root: Root,
+    topic: String,
+}
+
+impl Trouble {
+    pub fn new(root: &Root, topic: impl Into<String>) -> Self {
+        Self { root: root.clone(), topic: topic.into() }
+    }
+
+    /// Logs only what is news.
+    pub fn set(&self, error: Option<&Error>) {
+        let line = |error: &Error| error.to_string().replace("\n  ", "; ").replace(char::is_control, " ");
+        let (topic, line) = (&self.topic, error.map(line));
+        match (self.replace(line.clone()), line) {
+            (before, Some(line)) if before.as_ref() != Some(&line) => tracing::warn!("{topic}: {line}"),
+            (Some(_), None) => tracing::info!("{topic}: in order again"),
+            _ => {}
+        }
+    }
+
+    fn replace(&self, line: Option<String>) -> Option<String> {
+        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        let before = match line {
+            Some(line) => current.topics.insert(self.topic.clone(), line),
+            None => current.topics.remove(&self.topic),
+        };
+        // Failing to tell must not stop the duty.
+        let _ = current.save(&self.root);
+        before
+    }
+}
+
+impl Drop for Trouble {
+    fn drop(&mut self) {
+        self.replace(None);
+    }
+}

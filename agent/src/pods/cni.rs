@@ -1,0 +1,28 @@
+//! What containerd runs for each pod: the CNI project's bridge, host-local and portmap plugins.
+
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+pub(super) const PATH: &str = "/etc/cni/net.d/10-keelson.conflist";
+
+pub(super) fn configuration(ranges: &[IpNet], mtu: u32) -> String {
+    let bridge = json!({
+        "type": "bridge",
+        "bridge": "cni0",
+        "mtu": mtu,
+        "isDefaultGateway": true,
+        // A Node that is deleted and made again gets another range.
+        "forceAddress": true,
+        "hairpinMode": true,
+        // The plugin would also masquerade what goes to other nodes' pods.
+        "ipMasq": false,
+        "ipam": {
+            "type": "host-local",
+            // In /run, so that a power cut leaks no address.
+            "dataDir": "/run/cni/ipam",
+            "ranges": ranges.iter().map(|range| json!([{"subnet": range}])).collect::<Value>(),
+        },
+    });
+    let portmap = json!({"type": "portmap", "capabilities": {"portMappings": true}});
+    format!("{:#}\n", json!({"cniVersion": "1.0.0", "name": "keelson", "plugins": [bridge, portmap]}))
+}

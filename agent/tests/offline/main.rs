@@ -1,6 +1,7 @@
 //! Tests that need no lab and no root. They are one binary, since linking is slow.
 
 mod downloads;
+mod formats;
 mod gossip;
 mod http;
 mod init_and_check;

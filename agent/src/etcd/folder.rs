@@ -21,10 +21,12 @@ pub(super) struct Folder<'a> {
 impl Folder<'_> {
     pub fn holding(self, seat: &Seat) -> Result<Holding> {
         let record = VolumeRecord::load(self.root)?;
+        // A database without its log, such as one copied in by hand, is somebody's data too.
+        let has_stray_database = record.is_none() && self.root.follow(format!("{ETCD_DATA}/member/snap/db")).exists();
         Ok(Holding {
             phase: record.as_ref().map(|record| record.phase),
             ids: record.and_then(|record| record.ids),
-            has_data: self.has_data()?,
+            has_data: self.has_data()? || has_stray_database,
             has_served: seat.has_served,
             lacks_disk: self.lacks_disk(seat),
         })

@@ -18,6 +18,7 @@ use crate::identity::Identity;
 use crate::node::{Access, Desired};
 use crate::openstack::ETCD_MEMBER_TAG;
 use crate::plan::paths::ETCD_DATA;
+use crate::state::Pointer;
 
 /// How long one attempt waits for the other masters, holding the node's lock.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -132,7 +133,7 @@ impl<'a> Member<'a> {
                 "the revision has sequence {sequence}, older than the {} that the etcd volume has seen",
                 record.highest_sequence
             ))
-            .fix("run `keelson up`; if the store was put back to an earlier state, publish again first"))
+            .fix(format!("{}; then `keelson up`", Pointer::fix_for_older_than(record.highest_sequence))))
         } else {
             Ok(())
         }

@@ -57,8 +57,10 @@ impl Refusal {
             _ => format!("; {what} {}", members.join(", ")),
         };
         match self {
-            Self::ForeignData => Error::lasting(format!("{ETCD_DATA} holds etcd data that keelson did not put there"))
-                .fix("move it away, or use another machine; nothing was changed"),
+            Self::ForeignData => Error::lasting(format!(
+                "{ETCD_DATA} holds etcd data, but no whole keelson.json that shows it to be this cluster's"
+            ))
+            .fix("nothing was changed; if it is this cluster's, keep it and put keelson.json back, else use another disk"),
             Self::DataLost => Error::lasting(format!("etcd has run from {ETCD_DATA}, but its data there is gone")).fix(
                 format!("put {ETCD_DATA}/member back from a backup; keelson will not found an empty cluster in its place"),
             ),

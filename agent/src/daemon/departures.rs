@@ -5,20 +5,21 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::complaint::Complaint;
 use crate::base::Result;
+use crate::host::Root;
 use crate::kube::{self, Kube};
+use crate::node::Trouble;
 use crate::openstack::Session;
 
 const INTERVAL: Duration = Duration::from_secs(20);
 
 /// Every master does it: the deletion names the Node's uid, so doing it twice does no harm.
-pub(super) async fn watch(kube: &Kube, cloud: &Session, own_server: &str) -> Infallible {
-    let mut complaint = Complaint::about("the Nodes of deleted servers cannot be removed");
+pub(super) async fn watch(root: &Root, kube: &Kube, cloud: &Session, own_server: &str) -> Infallible {
+    let trouble = Trouble::new(root, "removing the Nodes of deleted servers");
     loop {
         sleep(INTERVAL).await;
         if kube.is_ready().await.is_ok() {
-            complaint.note(sweep(kube, cloud, own_server).await);
+            trouble.set(sweep(kube, cloud, own_server).await.err().as_ref());
         }
     }
 }

@@ -172,8 +172,8 @@ async fn as_master(
         let Some(cloud) = &cloud else { return std::future::pending().await };
         tokio::select! {
             outcome = hints::send(known, cloud, gossip) => outcome,
-            never = departures::watch(&kube, cloud, &known.identity.instance_id) => Ok(never),
-            never = public_record::keep(known, cloud, &kube, gossip) => Ok(never),
+            never = departures::watch(root, &kube, cloud, &known.identity.instance_id) => Ok(never),
+            never = public_record::keep(root, known, cloud, &kube, gossip) => Ok(never),
         }
     };
     tokio::select! {

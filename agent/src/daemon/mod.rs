@@ -5,7 +5,6 @@
 //! state, so the duties start before etcd after a reboot, and follow a run by hand just as well.
 
 pub mod api_proxy;
-mod complaint;
 mod departures;
 mod duties;
 mod hints;

@@ -8,21 +8,22 @@ use std::time::Duration;
 use keelson_gossip::Gossip;
 use tokio::time::{Instant, sleep};
 
-use super::complaint::Complaint;
 use super::duties::Known;
 use super::names::live_masters;
 use crate::base::Result;
+use crate::host::Root;
 use crate::kube::Kube;
+use crate::node::Trouble;
 use crate::openstack::{CLUSTER_TAG, Server, Session};
 
 const POLL: Duration = Duration::from_secs(2);
 /// Catches a floating IP that has moved, a record edited by hand, and the end of an outage.
 const RECHECK: Duration = Duration::from_secs(60);
 
-pub(super) async fn keep(known: &Known, cloud: &Session, kube: &Kube, gossip: &Gossip) -> Infallible {
+pub(super) async fn keep(root: &Root, known: &Known, cloud: &Session, kube: &Kube, gossip: &Gossip) -> Infallible {
     let (spec, own) = (&known.desired.revision.spec, known.identity.address());
     let Some(name) = &spec.api.designate else { return std::future::pending().await };
-    let mut complaint = Complaint::about(format!("{name} cannot be kept up to date"));
+    let trouble = Trouble::new(root, format!("the record {name}"));
     let mut last: Option<(Vec<IpAddr>, Instant)> = None;
     loop {
         sleep(POLL).await;
@@ -33,8 +34,9 @@ pub(super) async fn keep(known: &Known, cloud: &Session, kube: &Kube, gossip: &G
         // One master writes; and one that is cut off, whose view is its own alone, has no quorum and is not ready.
         if writers.iter().min() != Some(&own) {
             last = None;
+            trouble.set(None);
         } else if is_due && kube.is_ready().await.is_ok() {
-            complaint.note(update(cloud, &spec.name, name, &ready).await);
+            trouble.set(update(cloud, &spec.name, name, &ready).await.err().as_ref());
             last = Some((ready, Instant::now()));
         }
     }

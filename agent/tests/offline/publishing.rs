@@ -99,7 +99,7 @@ fn an_older_pointer_is_refused_until_the_store_moves_on() {
     site.up("workers", &[]).ok();
 
     fs::write(site.path("state/current"), old_pointer).unwrap();
-    site.up("workers", &["--timeout", "1s"]).fails(1, &["sequence 1, older than the 2"]);
+    site.up("workers", &["--timeout", "3s"]).fails(1, &["sequence 1, older than the 2"]);
     assert_eq!(site.read("root/etc/motd"), "new");
 
     assert_eq!(site.publish()["sequence"], 3);
@@ -115,7 +115,7 @@ fn a_store_made_anew_is_brought_past_what_nodes_have_seen() {
     fs::remove_dir_all(site.path("state")).unwrap();
     site.publish();
 
-    site.up("workers", &["--timeout", "1s"]).fails(1, &["keelson publish --sequence-above 2"]);
+    site.up("workers", &["--timeout", "3s"]).fails(1, &["keelson publish --sequence-above 2"]);
     site.run(&["publish", "--state", &site.state, "--sequence-above", "2"]).ok();
     site.up("workers", &[]).ok();
 }

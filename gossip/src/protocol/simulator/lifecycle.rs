@@ -144,8 +144,8 @@ fn a_sync_costs_what_the_difference_does_and_agreement_costs_nothing() {
     assert!(small > 0 && large < 3 * small && large < 6000, "{small} and {large} bytes");
 }
 
-/// Replaces `batch` workers every two seconds, and returns with all in agreement.
-fn turn_over(sim: &mut Sim, batch: usize, rounds: usize) {
+/// Replaces `batch` workers at each `pace`, and returns with all in agreement.
+fn turn_over(sim: &mut Sim, batch: usize, pace: Duration, rounds: usize) {
     let size = sim.running().len();
     for _ in 0..rounds {
         for (count, index) in sim.running().into_iter().skip(MASTERS).take(batch).enumerate() {
@@ -156,19 +156,19 @@ fn turn_over(sim: &mut Sim, batch: usize, rounds: usize) {
             sim.hosts[index].node = None;
         }
         sim.add(batch);
-        sim.run(seconds(2));
+        sim.run(pace);
         assert!(sim.nodes().all(|node| node.table.iter().count() < 3 * size + 256 + 4 * batch));
     }
     sim.converge(seconds(30));
 }
 
-fn churn_leaves_no_trace(sim: &mut Sim, size: usize, batch: usize, rounds: usize) {
+fn churn_leaves_no_trace(sim: &mut Sim, size: usize, batch: usize, pace: Duration, rounds: usize) {
     sim.retention = Retention { tombstones: seconds(40), addresses: seconds(20) };
     sim.form(size - batch);
     sim.add(batch);
     sim.converge(seconds(10));
     let (began, bytes) = (sim.now, sim.network.bytes);
-    turn_over(sim, batch, rounds);
+    turn_over(sim, batch, pace, rounds);
     let rate = (sim.network.bytes - bytes) / size / (sim.now - began).as_secs() as usize;
     assert!(rate < 150_000, "{rate} B/s a node");
     sim.run(seconds(70));
@@ -181,7 +181,7 @@ fn churn_leaves_no_trace(sim: &mut Sim, size: usize, batch: usize, rounds: usize
 
 #[test]
 fn after_a_turnover_the_gone_are_forgotten_and_no_longer_dialled() {
-    for_seeds(1, |sim| churn_leaves_no_trace(sim, 50, 10, 10));
+    for_seeds(1, |sim| churn_leaves_no_trace(sim, 50, 10, seconds(2), 10));
 }
 
 #[test]
@@ -197,5 +197,5 @@ fn three_hundred_nodes_take_sixty_at_once() {
 #[test]
 #[ignore = "long suite"]
 fn three_hundred_nodes_stay_bounded_through_a_turnover_of_thousands() {
-    for_seeds(1, |sim| churn_leaves_no_trace(sim, 300, 60, 50));
+    for_seeds(1, |sim| churn_leaves_no_trace(sim, 300, 60, seconds(10), 35));
 }

@@ -41,7 +41,7 @@ fn logs(host: &Host, text: &str) {
 /// Drops what the host receives and `rule` matches, in place of any earlier rule.
 fn block(host: &Host, rule: &str) {
     let table = format!("table inet test {{\n chain in {{\n type filter hook input priority 0; {rule} drop\n }}\n}}\n");
-    host.sh_with_input("nft -f -", &format!("flush ruleset\n{table}")).ok();
+    host.sh_with_input("nft -f -", format!("flush ruleset\n{table}")).ok();
 }
 
 fn unblock(host: &Host) {

@@ -30,7 +30,7 @@ fn a_real_vm_becomes_a_master_and_returns_after_a_power_cut() {
         vm.boot().wait_for_node(&vm);
         println!("{which} boot: Ready after {} s", start.elapsed().as_secs());
         assert_eq!(vm.sh("stat -fc %T /sys/fs/cgroup").ok(), "cgroup2fs\n");
-        vm.sh("journalctl -bk | grep 'Adding .* swap'; test -z \"$(swapon --noheadings)\"").ok();
+        vm.sh("journalctl -k | grep 'Adding .* swap'; test -z \"$(swapon --noheadings)\"").ok();
         vm.sh("lsmod | grep br_netfilter; test $(sysctl -n net.ipv4.ip_forward) = 1").ok();
         vm.sh(&format!("test $(findmnt -no SOURCE /var/lib/etcd) -ef /dev/disk/by-id/virtio-{volume:.20}")).ok();
         eventually("kube-proxy to serve the API's Service", vm.patience(), || {

@@ -24,8 +24,9 @@ fn the_binary_is_static_and_runs_in_an_empty_chroot() {
     assert!(root.path().join("state").is_dir());
 
     // A static C library can crash on looking up a name.
-    fs::remove_file(root.path().join("cluster.yaml")).unwrap();
-    fs::remove_file(root.path().join("cluster.secrets")).unwrap();
+    for name in ["cluster.yaml", "cluster.secrets", "cluster.recovery"] {
+        fs::remove_file(root.path().join(name)).unwrap();
+    }
     let lookup = keelson(&["init", "chroot.k8s.local", "--assets", "http://mirror.invalid/"]);
     assert!(lookup.code == Some(1) && lookup.stderr.contains("mirror.invalid"), "{lookup}");
 }

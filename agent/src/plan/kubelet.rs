@@ -66,6 +66,12 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>) -> Result<Vec<Step>>
     let external = spec.openstack.cloud_controller.enabled.then(|| ("cloud-provider", "external".into()));
     let mut kubelet = unit!("kubelet", node.command(ComponentName::Kubelet, flags.into_iter().chain(external)));
     kubelet.template = kubelet.template.replace("@BEFORE@", &before_kubelet(node));
+    if spec.host.swap == Swap::Off {
+        // An empty unit is a masked one. Else systemd switches swap on again whenever it starts anything.
+        let mask = format!("{}/swap.target", paths::UNITS);
+        steps.push(Step::public(&mask, String::new()));
+        kubelet.reads.push(mask);
+    }
     kubelet.reads.extend(Client::inputs("kubelet").into_iter().chain(agent::network_inputs()));
     kubelet.reads.extend([paths::certificate("kubelet"), paths::key("kubelet")]);
     kubelet.only_on_mounts(&node.extra_mounts());

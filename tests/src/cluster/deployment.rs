@@ -70,7 +70,11 @@ impl Deployment {
     }
 
     pub fn user_data(&self, group: &str) -> String {
-        let mut arguments = vec!["user-data", "--group", group];
+        self.user_data_with(group, &[])
+    }
+
+    pub fn user_data_with(&self, group: &str, options: &[&str]) -> String {
+        let mut arguments = [&["user-data", "--group", group], options].concat();
         arguments.extend(self.agent_url.iter().flat_map(|url| ["--agent-url", url]));
         self.operator.keelson(&arguments).ok()
     }

@@ -121,6 +121,14 @@ impl Fleet {
         let get = format!("get configmap {name} -o jsonpath={{.metadata.uid}}");
         move |fleet| fleet.masters.iter().for_each(|master| assert_eq!(master.host.kubectl(&get).ok(), uid))
     }
+
+    /// Changes etcd.members, and publishes.
+    pub fn list_members(deployment: &Deployment, members: &[&str]) {
+        let mut spec: Value = serde_saphyr::from_str(&deployment.operator.read("cluster.yaml")).unwrap();
+        spec["etcd"] = json!({"members": members});
+        deployment.operator.write("cluster.yaml", &serde_saphyr::to_string(&spec).unwrap());
+        deployment.operator.keelson(&["publish"]).ok();
+    }
 }
 
 /// Read from outside, which is quick enough to time.
@@ -144,6 +152,13 @@ pub struct Turn(MutexGuard<'static, Option<Fleet>>);
 pub fn shared() -> Turn {
     let mut turn = Turn(SHARED.lock().unwrap_or_else(PoisonError::into_inner));
     turn.0.get_or_insert_with(|| Fleet::boot(None));
+    turn
+}
+
+/// For a test with a cluster of its own: a small machine cannot run two.
+pub fn alone() -> Turn {
+    let mut turn = Turn(SHARED.lock().unwrap_or_else(PoisonError::into_inner));
+    *turn.0 = None;
     turn
 }
 

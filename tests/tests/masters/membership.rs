@@ -1,8 +1,9 @@
-//! Lost volumes, a lost record, and a full database.
+//! Lost volumes, a lost record, a full database, and an edited list of members.
 
-use keelson_tests::{Host, PATIENCE, Service, eventually};
+use keelson_tests::{Cloud, CloudOptions, Deployment, Host, PATIENCE, Service, Source, eventually};
+use serde_json::json;
 
-use crate::fleet::{Fleet, QUOTA_MIB, shared};
+use crate::fleet::{Fleet, MEMBERS, QUOTA_MIB, alone, shared};
 use crate::replacement::{hold_back, release};
 
 const RECORD: &str = "/keelson-state/test/etcd/founded.json";
@@ -116,4 +117,47 @@ fn a_full_database_takes_writes_again_unaided() {
     lines.sort_unstable();
     let overlaps = lines.windows(2).any(|pair| pair.iter().all(|line| line.contains("defragmenting")));
     assert!(!overlaps, "two members defragmented at once: {lines:#?}");
+}
+
+#[test]
+#[ignore = "long suite"]
+fn without_a_cloud_one_member_grows_to_three_shrinks_and_grows_again() {
+    let _turn = alone();
+    let cloud = Cloud::private(&[Service::Swift], CloudOptions::default());
+    let hosts = MEMBERS.map(|member| cloud.lab().host(&format!("master-{member}")));
+    let settings = json!({"cloud": "none", "openstack": null, "gossip": {"seeds": [hosts[0].address]}});
+    let credentials = cloud.password();
+    let deployment = Deployment::publish(cloud, &credentials, Source::Mirror, settings);
+    let [first, rest @ ..] = &hosts;
+    first.user_data(&deployment.user_data("masters")).boot().wait_for_node(first);
+    first.kubectl("create configmap when-alone").ok();
+    let assert_three = || {
+        rest.iter().for_each(|host| first.wait_for_node(host));
+        Fleet::wait_for_voters(first, &MEMBERS);
+        rest.iter().for_each(|host| _ = host.kubectl("get configmap when-alone").ok());
+    };
+
+    Fleet::list_members(&deployment, &MEMBERS);
+    for (host, member) in rest.iter().zip(&MEMBERS[1..]) {
+        host.user_data(&deployment.user_data_with("masters", &["--etcd-member", member])).boot();
+    }
+    assert_three();
+    // Its own revision still lists it alone, and must not undo the growth.
+    first.sh("keelson repair").ok();
+    first.sh("keelson up").ok();
+    Fleet::wait_for_voters(first, &MEMBERS);
+
+    Fleet::list_members(&deployment, &["a"]);
+    first.sh("keelson up").ok();
+    Fleet::wait_for_voters(first, &["a"]);
+    first.kubectl("create configmap when-alone-again").ok();
+    // Nor does a former member, on the revision that still lists it, force its way back.
+    rest[0].sh("systemctl restart keelson").ok();
+    rest[0].wait_for_reason("b is not in etcd.members");
+    Fleet::wait_for_voters(first, &["a"]);
+
+    Fleet::list_members(&deployment, &MEMBERS);
+    hosts.iter().for_each(|host| _ = host.sh("keelson up").ok());
+    assert_three();
+    rest[1].sh("ls /var/lib/etcd/member.before-*/wal").ok();
 }

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use keelson_tests::{Host, PATIENCE, eventually};
+use keelson_tests::{CLUSTER, GATEWAY, Host, Lab, PATIENCE, eventually};
 
-use crate::fleet::{Fleet, addresses_of, shared};
+use crate::fleet::{Fleet, addresses_of, alone, shared};
 
 /// Keeps a service from running until [`release`].
 pub fn hold_back(host: &Host, service: &str) {
@@ -42,6 +42,32 @@ fn replace_each_machine(fleet: &mut Fleet, check: impl Fn(&Fleet)) {
 #[ignore = "long suite"]
 fn every_machine_is_replaced_in_turn() {
     replace_each_machine(&mut shared(), |_| ());
+}
+
+#[test]
+#[ignore = "long suite"]
+fn with_a_load_balancer_every_machine_is_replaced_in_turn() {
+    let _turn = alone();
+    let mut fleet = Fleet::boot(Some(GATEWAY.to_string()));
+    let lab = fleet.deployment.cloud.lab().clone();
+    // The pool holds every address that the lab will give to this test's machines.
+    let [a, b, c, _] = GATEWAY.octets();
+    let pool: String = (11..=20).map(|d| format!("  server s{d} {a}.{b}.{c}.{d}:6443\n")).collect();
+    let config = lab.dir().join("haproxy.cfg");
+    let settings = format!(
+        "global\n  maxconn 200\nlisten api\n  bind {GATEWAY}:6443\n  timeout connect 2s\n  timeout client 1h\n  timeout server 1h\n  \
+         option httpchk GET /readyz\n  default-server check check-ssl verify none inter 2s\n{pool}"
+    );
+    std::fs::write(&config, settings).unwrap();
+    let unpacked = Lab::assets().with_file_name("haproxy");
+    let mut haproxy = lab.command(unpacked.join("usr/sbin/haproxy"));
+    lab.spawn(haproxy.env("LD_LIBRARY_PATH", unpacked.join("usr/lib/x86_64-linux-gnu")).arg("-f").arg(config), 6443);
+
+    replace_each_machine(&mut fleet, |fleet| {
+        let ask =
+            format!("curl -fsS -m 5 --cacert /etc/kubernetes/pki/ca.crt https://api.internal.{CLUSTER}:6443/readyz");
+        eventually("the API behind the load balancer", PATIENCE, || fleet.workers[1].host.sh(&ask).result());
+    });
 }
 
 #[test]

@@ -40,10 +40,12 @@ fn is_refused_untouched(lab: &Lab, host: &Host, disk: &str, what: &str) {
 fn a_disk_with_anything_on_it_is_named_and_left_byte_for_byte() {
     let luks = "cryptsetup luksFormat -q --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --key-file /proc/version";
     let on_loop = "loop=$(losetup -f --show $1); trap 'losetup -d $loop' EXIT";
+    let lvm = Lab::assets().with_file_name("lvm").display().to_string();
+    let lvm = format!("LD_LIBRARY_PATH={lvm}/usr/lib/x86_64-linux-gnu:{lvm}/lib/x86_64-linux-gnu {lvm}/sbin/lvm");
     let wipe = "dd if=/dev/zero of=$1 conv=notrunc bs=1M count=1";
     let cases = [
         ("40M", "mkswap $1".into(), "swap space"),
-        ("40M", format!("{on_loop}; pvcreate --devices $loop $loop"), "an LVM physical volume"),
+        ("40M", format!("{on_loop}; {lvm} pvcreate --devices $loop $loop"), "an LVM physical volume"),
         ("40M", format!("{luks} --type luks1 $1"), "a LUKS encrypted volume"),
         ("40M", format!("{luks} --type luks2 $1"), "a LUKS encrypted volume"),
         ("40M", "sfdisk --label dos $1 <<<,".into(), "a DOS partition table"),

@@ -13,12 +13,14 @@ pub mod state;
 pub mod addons;
 pub mod apply;
 pub mod assets;
+pub mod diagnosis;
 pub mod etcd;
 pub mod identity;
 pub mod join;
 pub mod node;
 pub mod plan;
 pub mod pods;
+pub mod reset;
 pub mod volume;
 
 // The ways in.

@@ -92,13 +92,14 @@ fn a_cluster_on_ipv6_first_comes_up_by_hand_pulls_from_a_private_mirror_and_is_r
         master.kubectl("run private --image private:1 -- sleep 1000000").result()
     });
     eventually("the pod to run", PATIENCE, || master.kubectl("exec private -- true").result());
+    master.kubectl("wait --for condition=Ready --timeout 5m pod/private").ok();
     assert_eq!(master.kubectl("get pod private -o jsonpath={.status.podIPs[*].ip}").ok().split(' ').count(), 2);
 
     // With the master out of reach, and so from what the worker itself has.
     lab.partition(&master, &worker);
     let before = main_pids(&worker);
     worker.sh(": >/etc/kubernetes/pki/kube-proxy-client.crt").ok();
-    worker.sh("keelson repair --timeout 5s").refused();
+    worker.sh("keelson repair").ok();
     lab.heal();
     assert_eq!(worker.sh("keelson repair --output json").json()["changed"], 0);
     let restarted: Vec<_> = before.iter().zip(main_pids(&worker)).map(|(old, new)| *old != new).collect();

@@ -5,7 +5,6 @@
 mod apply;
 mod built_in;
 mod cloud_conf;
-mod lease;
 mod manifest;
 
 use std::convert::Infallible;
@@ -18,13 +17,12 @@ use tokio::time::sleep;
 use crate::assets::{Asset, Fetcher, Layout, Progress};
 use crate::base::{Result, text};
 use crate::host::Root;
-use crate::kube::Kube;
+use crate::kube::{Kube, Lease};
 use crate::net::Backoff;
 use crate::node::{Access, Desired, Trouble};
 use crate::plan::Paths;
 use crate::spec::Addon;
 use built_in::BuiltIn;
-use lease::Lease;
 
 /// Brings back what somebody deleted or edited.
 const REAPPLY: Duration = Duration::from_secs(600);
@@ -34,7 +32,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// A master's duty. Never fails: what goes wrong is reported and tried again.
 pub async fn keep(root: &Root, desired: &Desired, access: &Access, kube: &Kube, master: &str) -> Infallible {
     let keeper = Keeper { root, desired, access, kube };
-    let mut lease = Lease::new(kube, master, desired.pointer.sequence);
+    let mut lease = Lease::new(kube, "keelson-addons", master, desired.pointer.sequence);
     loop {
         lease.acquire().await;
         let sources = BuiltIn::ALL.map(Source::BuiltIn).into_iter();

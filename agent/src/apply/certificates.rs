@@ -1,16 +1,18 @@
 //! Certificates and their keys, which stay as they are for as long as they are right.
 
+use std::time::Duration;
+
 use time::OffsetDateTime;
 
 use super::{Applier, Change, files};
 use crate::base::{Result, Secret};
-use crate::pki::{Authority, Cas, Issued, Profile};
+use crate::pki::{self, AGEING, Authority, Cas, Issued, Profile};
 use crate::plan::Contents;
 use crate::spec::Mode;
 
 pub enum Issuer<'a> {
-    /// A master signs its own.
-    Own(&'a Cas<Authority>),
+    /// A master signs its own, for so long.
+    Own(&'a Cas<Authority>, Duration),
     /// A worker has those that it got by joining.
     Granted(&'a [(Profile, Issued)]),
     /// A worker that has not joined, under `--root` or in a dry run.
@@ -28,14 +30,21 @@ pub(super) fn apply(
     let found = found.map(|(certificate, key)| Issued { certificate, key: Secret::new(key) });
 
     let (wanted, reason) = match issuer {
-        Issuer::Own(cas) => {
+        Issuer::Own(cas, lifetime) => {
             let signer = &cas.signer(profile.ca)?.certificate;
             let defect = found
                 .as_ref()
                 .map_or(Some("missing"), |found| profile.defect(found, signer, OffsetDateTime::now_utc()));
             match (found, defect) {
                 (Some(found), None) => (found, None),
-                _ => (cas.issue(profile)?, defect),
+                // The key stays, so one file changes, and a service that rereads the pair never finds it mismatched.
+                (Some(Issued { key, .. }), Some(AGEING)) => {
+                    let certificate = cas.certify(profile, &pki::public_key_of(&key)?, *lifetime)?;
+                    applier.renew(&certificate_path, &certificate)?;
+                    files::file(applier, &key_path, Mode(0o600), &Contents::Secret(key))?;
+                    return Ok(Some(Change::because(AGEING)));
+                }
+                _ => (cas.issue(profile, *lifetime)?, defect),
             }
         }
         Issuer::Granted(granted) => match granted.iter().find(|(granted, _)| granted == profile) {

@@ -1,13 +1,19 @@
 //! Assets: each checked, and fetched if it is missing or damaged, all side by side.
 
 use std::path::Path;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
 use super::{Applier, Change};
 use crate::assets::{self, Asset, Condition, Depth, Fetcher};
 use crate::base::{Error, Result};
-use crate::plan::Step;
+use crate::host::{OWN_BINARY, command};
+use crate::plan::paths::FETCH_SCRIPT;
+use crate::plan::{self, Step};
+
+/// User-data's script would try for ever.
+const FETCH_LIMIT: Duration = Duration::from_secs(120);
 
 pub(super) async fn apply(applier: &Applier<'_>, steps: &[Step], fetcher: &Fetcher, depth: Depth) -> Result<()> {
     let downloads = steps.iter().filter_map(|step| match step {
@@ -42,7 +48,7 @@ async fn one(
         Condition::Damaged(how) => {
             // Its link will not change, so nothing else would restart what runs the damaged bytes.
             if applier.root.is_live() {
-                applier.journal.borrow_mut().owe(&asset.name, folder);
+                plan::services_run_from(asset).for_each(|service| applier.journal.borrow_mut().owe(service, folder));
                 applier.save_journal()?;
             }
             how
@@ -50,11 +56,28 @@ async fn one(
     };
     if !applier.dry_run {
         if asset.urls.is_empty() {
-            assets::install_file(asset, Path::new(crate::host::OWN_BINARY), &real)?;
+            own_binary(applier, asset, &real).await?;
         } else {
             fetcher.install(asset, &real).await?;
         }
         applier.written.borrow_mut().push(folder.into());
     }
     Ok(Some(Change::because(reason)))
+}
+
+/// From the bytes that are running; if those are the damaged ones, from where user-data got them.
+async fn own_binary(applier: &Applier<'_>, asset: &Asset, folder: &Path) -> Result<()> {
+    let Err(error) = assets::install_file(asset, Path::new(OWN_BINARY), folder) else { return Ok(()) };
+    let script = applier.root.text(FETCH_SCRIPT).filter(|_| applier.root.is_live());
+    if script.is_some_and(|script| script.contains(&asset.sha256.to_string())) {
+        let _ = tokio::time::timeout(FETCH_LIMIT, command::run("sh", &[FETCH_SCRIPT])).await;
+    }
+    match assets::inspect(asset, folder, Depth::EveryByte) {
+        Condition::Intact => assets::restamp(asset, folder),
+        _ if error.message.contains(OWN_BINARY) => {
+            Err(Error::lasting("keelson's own binary is damaged, and could not be fetched again")
+                .fix("run `repair` from a sound copy of it"))
+        }
+        _ => Err(error),
+    }
 }

@@ -32,7 +32,9 @@ pub(super) fn file(applier: &Applier<'_>, path: &str, mode: Mode, contents: &Con
                 let shown = old.as_deref().filter(|_| found.mode() & 0o004 != 0);
                 Change { reason: "contents differ".into(), diff: diff(path, shown, contents) }
             } else if let Some(change) = wrong_access(applier, &found, mode) {
-                change
+                // Its readers have the right bytes, so none is restarted.
+                applier.write(path, |root| root.write(path, wanted.as_bytes(), mode.0))?;
+                return Ok(Some(change));
             } else {
                 return Ok(None);
             }
@@ -43,7 +45,7 @@ pub(super) fn file(applier: &Applier<'_>, path: &str, mode: Mode, contents: &Con
 }
 
 pub(super) fn absent(applier: &Applier<'_>, path: &str) -> Result<Option<Change>> {
-    applier.owe_restarts(path)?;
+    applier.owe_restarts(path, false)?;
     if !applier.dry_run {
         applier.root.remove(path)?;
     }

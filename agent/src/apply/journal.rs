@@ -29,32 +29,32 @@ impl Saved for Entries {
 
 pub(super) struct Journal {
     entries: Entries,
-    on_disk: Entries,
+    /// As this run last wrote them.
+    on_disk: Option<Entries>,
     services: Vec<Service>,
 }
 
 impl Journal {
     pub fn load(root: &Root) -> Result<Self> {
-        let entries = Entries::load(root)?.unwrap_or_default();
-        Ok(Self { on_disk: entries.clone(), entries, services: Vec::new() })
+        Ok(Self { entries: Entries::load(root)?.unwrap_or_default(), on_disk: None, services: Vec::new() })
     }
 
     pub fn save(&mut self, root: &Root) -> Result<()> {
-        if self.entries != self.on_disk {
+        if Some(&self.entries) != self.on_disk.as_ref() {
             self.entries.save(root)?;
-            self.on_disk = self.entries.clone();
+            self.on_disk = Some(self.entries.clone());
         }
         Ok(())
     }
 
     /// Learns which services read which paths.
     pub fn watch(&mut self, steps: &[Step]) {
-        let service = |step: &Step| if let Step::Service(service) = step { Some(service.clone()) } else { None };
-        self.services = steps.iter().filter_map(service).collect();
+        self.services = steps.iter().filter_map(Step::service).cloned().collect();
     }
 
-    pub fn owe_for(&mut self, path: &str) {
+    pub fn owe_for(&mut self, path: &str, is_renewal: bool) {
         let readers = self.services.iter().filter(|service| service.inputs.iter().any(|input| input == path));
+        let readers = readers.filter(|service| !(is_renewal && service.rereads_certificates));
         for name in readers.map(|service| service.name).collect::<Vec<_>>() {
             self.owe(name, path);
         }

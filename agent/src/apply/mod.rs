@@ -9,8 +9,10 @@ mod files;
 mod images;
 mod journal;
 mod kernel;
+mod prune;
 mod report;
 mod services;
+mod strays;
 
 use std::cell::RefCell;
 use std::path::PathBuf;
@@ -21,7 +23,8 @@ use crate::host::{Root, selinux};
 use crate::plan::Step;
 pub use certificates::Issuer;
 use journal::Journal;
-pub use report::{Change, Report, StepReport};
+pub use prune::prune;
+pub use report::{Change, Report, STRAY_FIX, StepReport};
 pub use services::Health;
 
 pub struct Applier<'a> {
@@ -79,6 +82,15 @@ impl<'a> Applier<'a> {
         if self.root.is_live() { services::apply(self, steps, health, itself).await } else { Ok(()) }
     }
 
+    /// Warns of what others have put where it overrides the plan. It is never removed.
+    pub fn report_strays(&self, steps: &[Step]) {
+        strays::find(self.root, steps).into_iter().for_each(|stray| self.report.stray(stray));
+    }
+
+    pub fn owes_restart(&self, service: &str) -> bool {
+        self.journal.borrow().owed(service).is_some()
+    }
+
     pub async fn restart_itself(&self, unit: &str) -> Result<()> {
         if self.journal.borrow_mut().settle(unit) {
             self.save_journal()?;
@@ -89,7 +101,17 @@ impl<'a> Applier<'a> {
 
     /// Records the restarts that a change of `path` calls for, and then makes it.
     fn change(&self, path: &str, write: impl FnOnce(&Root) -> Result<()>) -> Result<()> {
-        self.owe_restarts(path)?;
+        self.owe_restarts(path, false)?;
+        self.write(path, write)
+    }
+
+    /// Like [`Applier::change`], for a certificate whose predecessor is still good.
+    fn renew(&self, path: &str, certificate: &str) -> Result<()> {
+        self.owe_restarts(path, true)?;
+        self.write(path, |root| root.write(path, certificate.as_bytes(), 0o644))
+    }
+
+    fn write(&self, path: &str, write: impl FnOnce(&Root) -> Result<()>) -> Result<()> {
         if self.dry_run {
             return Ok(());
         }
@@ -98,9 +120,9 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
-    fn owe_restarts(&self, path: &str) -> Result<()> {
+    fn owe_restarts(&self, path: &str, is_renewal: bool) -> Result<()> {
         if self.root.is_live() {
-            self.journal.borrow_mut().owe_for(path);
+            self.journal.borrow_mut().owe_for(path, is_renewal);
         }
         self.save_journal()
     }

@@ -4,6 +4,8 @@ use std::cell::RefCell;
 
 use serde::Serialize;
 
+pub const STRAY_FIX: &str = "move it away, or list it under `files` in cluster.yaml";
+
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Change {
     pub reason: String,
@@ -31,9 +33,22 @@ pub struct StepReport {
 pub struct Report {
     steps: RefCell<Vec<StepReport>>,
     warnings: RefCell<Vec<String>>,
+    strays: RefCell<Vec<String>>,
+    is_quiet: bool,
+}
+
+impl StepReport {
+    pub fn summary(&self) -> Option<String> {
+        self.change.as_ref().map(|change| format!("{} {}: {}", self.kind, self.name, change.reason))
+    }
 }
 
 impl Report {
+    /// For a run that is repeated, and would log the same warnings each time.
+    pub fn quiet() -> Self {
+        Self { is_quiet: true, ..Self::default() }
+    }
+
     /// A step keeps the first change noted for it: a later attempt finds it done.
     pub fn note(&self, kind: &'static str, name: &str, change: Option<Change>) {
         let entry = StepReport { kind, name: name.into(), changed: change.is_some(), change };
@@ -49,13 +64,31 @@ impl Report {
     pub fn warn(&self, warning: String) {
         let mut warnings = self.warnings.borrow_mut();
         if !warnings.contains(&warning) {
-            tracing::warn!("{warning}");
+            if !self.is_quiet {
+                tracing::warn!("{warning}");
+            }
             warnings.push(warning);
         }
     }
 
     pub fn steps(&self) -> Vec<StepReport> {
         self.steps.borrow().clone()
+    }
+
+    pub(super) fn stray(&self, stray: String) {
+        if !self.strays.borrow().contains(&stray) {
+            self.warn(format!("{stray}; {STRAY_FIX}"));
+            self.strays.borrow_mut().push(stray);
+        }
+    }
+
+    pub fn strays(&self) -> Vec<String> {
+        self.strays.borrow().clone()
+    }
+
+    /// A line for each step that changed.
+    pub fn changes(&self) -> Vec<String> {
+        self.steps.borrow().iter().filter_map(StepReport::summary).collect()
     }
 
     pub fn warnings(&self) -> Vec<String> {

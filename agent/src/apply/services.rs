@@ -25,7 +25,7 @@ pub(super) async fn apply(
     health: &impl Health,
     itself: Option<&str>,
 ) -> Result<()> {
-    let services = steps.iter().filter_map(|step| if let Step::Service(service) = step { Some(service) } else { None });
+    let services = steps.iter().filter_map(Step::service);
     let states = systemd::states(&services.clone().map(|service| service.name).collect::<Vec<_>>()).await?;
     let is_owed = |service: &Service| applier.journal.borrow().owed(service.name).is_some();
     if !applier.dry_run && (states.values().any(|state| state.needs_reload) || services.clone().any(is_owed)) {

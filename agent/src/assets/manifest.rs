@@ -14,6 +14,7 @@ use crate::base::{Digest, IoContext, Result};
 use crate::host::write_atomically;
 
 const VERSION: u32 = 1;
+const MODE: u32 = 0o644;
 
 /// Starts each manifest's name. Assets of one hash share a folder, so each has its own.
 pub const PREFIX: &str = ".keelson-";
@@ -99,7 +100,7 @@ pub fn write(asset: &Asset, folder: &Path, entries: Entries) -> Result<()> {
     if path.is_dir() {
         staging::remove(&path).at("remove", &path)?;
     }
-    write_atomically(&path, &serde_json::to_vec(&manifest).map_err(io::Error::from).at("write", &path)?, 0o644)
+    write_atomically(&path, &serde_json::to_vec(&manifest).map_err(io::Error::from).at("write", &path)?, MODE)
 }
 
 /// The one entry of an asset that is not an archive.
@@ -135,7 +136,9 @@ fn stamps(entries: &Entries, folder: &Path) -> io::Result<BTreeMap<String, Stamp
 }
 
 fn is_current(asset: &Asset, folder: &Path) -> bool {
+    let has_mode = fs::metadata(path_of(asset, folder)).is_ok_and(|found| found.mode() & 0o7777 == MODE);
     read(asset, folder)
+        .filter(|_| has_mode)
         .is_some_and(|manifest| stamps(&manifest.entries, folder).is_ok_and(|now| now == manifest.stamps))
 }
 

@@ -73,6 +73,10 @@ impl Error {
         Self::worst(errors).map(|worst| Self { message, ..worst })
     }
 
+    pub fn on_one_line(&self) -> String {
+        self.to_string().replace("\n  ", "; ").replace(char::is_control, " ")
+    }
+
     pub fn is_passing(&self) -> bool {
         self.kind == Kind::Passing
     }

@@ -9,7 +9,7 @@ mod format;
 mod random;
 mod secret;
 
-pub use clock::{timestamp, unix_seconds};
+pub use clock::{timestamp, timestamp_of, unix_seconds};
 pub use digest::Digest;
 pub use error::{Error, IoContext, Kind, Result};
 pub use format::{Document, FormatField, to_yaml};

@@ -1,5 +1,6 @@
 //! Text that must reach no log.
 
+use std::cell::RefCell;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use super::Digest;
 
 /// Has no `Display`, and its `Debug` is a placeholder. It does serialise, in the clear,
 /// since secrets are stored: serialise its holder only into a secret file.
-#[derive(Clone, Eq, Serialize, Deserialize)]
+#[derive(Clone, Eq, Deserialize)]
 #[serde(transparent)]
 pub struct Secret(String);
 
@@ -20,6 +21,24 @@ impl Secret {
 
     pub fn expose(&self) -> &str {
         &self.0
+    }
+
+    /// Every secret that `holder` would write out, found by type, so that no new field can be forgotten.
+    pub fn all_in(holder: &impl Serialize) -> Vec<Self> {
+        GATHERED.set(Some(Vec::new()));
+        let _ = serde_json::to_writer(std::io::sink(), holder);
+        GATHERED.take().unwrap_or_default()
+    }
+}
+
+thread_local! {
+    static GATHERED: RefCell<Option<Vec<Secret>>> = const { RefCell::new(None) };
+}
+
+impl Serialize for Secret {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        GATHERED.with_borrow_mut(|gathered| gathered.iter_mut().for_each(|list| list.push(self.clone())));
+        serializer.serialize_str(&self.0)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The boot config: all that a node must know before its first request, and nothing that a publish changes.
 
+use std::fmt::Display;
 use std::net::IpAddr;
 use std::path::Path;
 
@@ -12,6 +13,7 @@ use crate::spec::{self, Role};
 use crate::store::{S3Credentials, StoreUrl};
 
 const SIZE_LIMIT: usize = 1 << 20;
+const REMAKE: &str = "make it with `keelson user-data --format boot-config`, and name it with --conf";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -66,13 +68,16 @@ impl BootConfig {
 
     /// Also returns the text that it was read from, to be saved as it is.
     pub fn load_with_text(path: &Path) -> Result<(Self, Secret)> {
-        let remake = "make it with `keelson user-data --format boot-config`, and name it with --conf";
-        let contents = text::read(path, SIZE_LIMIT).map_err(|error| Error::invalid(error.message).fix(remake))?;
-        let what = format!("the boot config {}", path.display());
-        let config = Self::from_yaml(&contents, &what).map_err(|error| error.or_fix(remake))?;
+        let contents = text::read(path, SIZE_LIMIT).map_err(|error| Error::invalid(error.message).fix(REMAKE))?;
+        Ok((Self::parse(&contents, path.display())?, Secret::new(contents)))
+    }
+
+    pub fn parse(text: &str, source: impl Display) -> Result<Self> {
+        let what = format!("the boot config {source}");
+        let config = Self::from_yaml(text, &what).map_err(|error| error.or_fix(REMAKE))?;
         match config.first_bad_field() {
-            Some(field) => Err(Error::invalid(format!("{what} has a bad `{field}`")).fix(remake)),
-            None => Ok((config, Secret::new(contents))),
+            Some(field) => Err(Error::invalid(format!("{what} has a bad `{field}`")).fix(REMAKE)),
+            None => Ok(config),
         }
     }
 

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use super::BootConfig;
 use crate::base::{Document, Error, Result, to_yaml};
+use crate::plan::paths::FETCH_SCRIPT;
 use crate::plan::{Paths, agent_unit, paths};
 use crate::spec::{Arch, Download};
 
 /// Nova takes 65,535 bytes of base64.
 const NOVA_LIMIT: usize = 49_149;
-const FETCH_SCRIPT: &str = "/etc/keelson/fetch.sh";
 const STARTED_MARK: &str = "/var/lib/cloud/instance/keelson-started";
 const FETCH_UNIT: &str = "keelson-fetch.service";
 const AGENT_UNIT: &str = "keelson.service";

@@ -2,12 +2,8 @@
 
 use super::Output;
 use crate::base::{Error, Result, text};
-use crate::boot::BootConfig;
 use crate::etcd::{self, MemberState};
-use crate::host::Saved;
-use crate::identity::Identity;
-use crate::node::{Desired, Ledger};
-use crate::plan::paths::BOOT_CONFIG;
+use crate::node::{Known, own_boot_config};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -18,9 +14,8 @@ pub enum Command {
 pub async fn run(command: Command, output: Output) -> Result<()> {
     let root = super::up::live_root()?;
     let unmade = || Error::lasting("this machine is not a master yet").fix("`keelson status` tells what it waits for");
-    let identity = Identity::saved(&root).ok_or_else(unmade)?;
-    let (boot, ledger) = (BootConfig::load(BOOT_CONFIG.as_ref())?, Ledger::load(&root)?.unwrap_or_default());
-    let desired = Desired::saved(&root, &boot, &ledger).await.ok_or_else(unmade)?;
+    let boot = own_boot_config(&root).map_err(|_| unmade())?;
+    let Known { desired, identity, .. } = Known::read(&root, &boot).await.ok_or_else(unmade)?;
     match command {
         Command::Members => {
             let members = etcd::list_members(&root, &desired, &identity).await?;

@@ -42,7 +42,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         }
     };
     let (spec, cas) = (&operator.spec, &operator.secrets.control_plane.cas);
-    let own = cas.issue_for(&Profile::client(CaName::Cluster, "keelson-admin", Some(ADMIN_GROUP)), args.lifetime)?;
+    let own = cas.issue(&Profile::client(CaName::Cluster, "keelson-admin", Some(ADMIN_GROUP)), args.lifetime)?;
     let user = format!("admin@{}", spec.name);
     let config = embedded_kubeconfig(&servers, &spec.api_name(), &cas.certificates().cluster, &user, &own);
     let text = to_yaml(&config)?;

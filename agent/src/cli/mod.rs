@@ -4,6 +4,7 @@ mod api_proxy;
 mod block_metadata;
 mod check;
 mod cloud_check;
+mod doctor;
 mod etcd;
 mod gossip;
 mod init;
@@ -12,6 +13,7 @@ mod log;
 mod operator;
 mod output;
 mod publish;
+mod reset;
 mod status;
 mod up;
 mod user_data;
@@ -55,6 +57,10 @@ enum Command {
     Repair(up::RepairArgs),
     /// Tell whether this node is ready, or what it waits for
     Status(status::Args),
+    /// Look for the causes of this node's trouble, and give remedies
+    Doctor(doctor::Args),
+    /// Take this node out of its cluster, and remove what keelson put on it
+    Reset(reset::Args),
     /// List the nodes that gossip knows
     Members,
     /// Look after etcd, on a master
@@ -82,6 +88,8 @@ async fn dispatch(command: Command, output: Output) -> Result<()> {
         Command::Up(args) => up::up(args, output).await,
         Command::Repair(args) => up::repair(args, output).await,
         Command::Status(args) => status::status(args, output).await,
+        Command::Doctor(args) => doctor::run(args, output).await,
+        Command::Reset(args) => reset::run(args, output).await,
         Command::Members => status::members(output).await,
         Command::Etcd(command) => etcd::run(command, output).await,
         Command::Run => crate::daemon::run(up::live_root()?).await,

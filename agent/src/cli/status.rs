@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Output;
-use crate::base::{Error, Result};
-use crate::daemon::Members;
+use crate::base::{Error, Result, timestamp_of};
+use crate::diagnosis::Overview;
 use crate::host::{Root, Saved, systemd};
-use crate::node::{State, Status, Troubles};
-use crate::plan::paths::BOOT_CONFIG;
+use crate::node::Members;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,54 +19,64 @@ pub struct Args {
 }
 
 pub async fn status(args: Args, output: Output) -> Result<()> {
-    let root = args.root.map_or_else(Root::live, Root::at);
-    let mut status = Status::load(&root)?.unwrap_or_else(|| untold(&root));
-    let mut services = BTreeMap::new();
-    if root.is_live() && !status.services.is_empty() {
-        let states = systemd::states(&status.services.iter().map(String::as_str).collect::<Vec<_>>()).await?;
-        services = states.into_iter().map(|(name, state)| (name, state.active)).collect();
-    }
-    // What was ready when the last run ended need not be now.
-    if let (State::Ready, Some((name, state))) = (status.state, services.iter().find(|(_, state)| *state != "active")) {
-        (status.state, status.reason, status.since) = (State::Failed, format!("{name} is {state}"), None);
-        status.fix = Some(format!("see `journalctl -u {name}`, and run `keelson repair`"));
-    }
-    let problems = Members::load(&root)?.map(|members| members.problems).unwrap_or_default();
-    let troubles = Troubles::load(&root)?.unwrap_or_default().topics;
-    let troubles: Vec<_> = troubles.iter().map(|(topic, trouble)| format!("{topic}: {trouble}")).collect();
-
-    let mut result = json!(status);
-    (result["services"], result["problems"]) = (json!(services), json!([&problems[..], &troubles].concat()));
-    output.print(&result, || {
-        let since = status.since.as_ref().map(|since| format!(" since {since}")).unwrap_or_default();
-        let lines = [
-            ("state", Some(format!("{}{since}", status.state.as_str()))),
-            ("reason", Some(status.reason.clone()).filter(|reason| !reason.is_empty())),
-            ("fix", status.fix.clone()),
-            ("node", status.node.clone()),
-            ("cluster", status.cluster.clone()),
-            ("group", status.group.as_ref().zip(status.role.as_ref()).map(|(group, role)| format!("{group} ({role})"))),
-            ("revision", status.revision.map(|revision| revision.short())),
-        ];
-        let known = lines.into_iter().filter_map(|(label, value)| Some((label, value?)));
-        let services = services.iter().map(|(name, state)| ("service", format!("{name}: {state}")));
-        let problems = problems.iter().map(|problem| ("gossip", problem.clone()));
-        let problems = problems.chain(troubles.iter().map(|trouble| ("problem", trouble.clone())));
-        known.chain(services).chain(problems).map(|(label, value)| format!("{label:<9} {value}\n")).collect()
-    })
+    let overview = Overview::gather(&args.root.map_or_else(Root::live, Root::at)).await?;
+    output.print(&as_json(&overview), || as_text(&overview))
 }
 
-fn untold(root: &Root) -> Status {
-    let (state, reason, fix) = if root.follow(BOOT_CONFIG).exists() {
-        (
-            State::Waiting,
-            "keelson has not run since the machine started",
-            "see `systemctl status keelson keelson-fetch`",
-        )
-    } else {
-        (State::Failed, "this machine is no keelson node: it has no boot config", "run `keelson up --conf FILE`")
-    };
-    Status { state, reason: reason.into(), fix: Some(fix.into()), ..Status::default() }
+pub(super) fn as_json(overview: &Overview) -> Value {
+    let mut result = json!(overview.status);
+    let services: BTreeMap<_, _> = overview.services.iter().map(|(name, state)| (name, &state.active)).collect();
+    let expiries: BTreeMap<_, _> =
+        overview.certificates.iter().map(|(file, validity)| (file, timestamp_of(validity.end.into()))).collect();
+    for (field, value) in [
+        ("services", json!(services)),
+        ("volumes", json!(overview.volumes)),
+        ("certificates", json!(expiries)),
+        ("earliestExpiry", json!(overview.earliest_expiry().map(|(_, end)| timestamp_of(end)))),
+        ("etcd", json!(overview.etcd)),
+        ("peers", json!(overview.peers())),
+        ("newerRevision", json!(overview.newer_revision)),
+        ("lastBackup", Value::Null),
+        ("problems", overview.problems.iter().map(ToString::to_string).collect()),
+    ] {
+        result[field] = value;
+    }
+    result
+}
+
+/// What is wrong comes first, where it is seen.
+fn as_text(overview: &Overview) -> String {
+    let status = &overview.status;
+    let listed = |items: Vec<String>| Some(items.join(", "));
+    let since = status.since.as_ref().map(|since| format!(" since {since}")).unwrap_or_default();
+    let mut lines = vec![
+        ("state", Some(format!("{}{since}", status.state.as_str()))),
+        ("reason", Some(status.reason.clone())),
+        ("fix", status.fix.clone()),
+    ];
+    lines.extend(overview.problems.iter().map(|problem| ("problem", Some(problem.to_string()))));
+    let newer =
+        overview.newer_revision.map(|newer| format!("; {} is waiting, and `keelson up` applies it", newer.short()));
+    lines.extend([
+        ("node", status.node.clone()),
+        ("cluster", status.cluster.clone()),
+        ("group", status.group.as_ref().zip(status.role.as_ref()).map(|(group, role)| format!("{group} ({role})"))),
+        ("revision", status.revision.map(|revision| revision.short() + &newer.unwrap_or_default())),
+    ]);
+    let mut by_state: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    overview.services.iter().for_each(|(name, state)| by_state.entry(&state.active).or_default().push(name.as_str()));
+    lines.extend(by_state.iter().map(|(state, names)| ("services", Some(format!("{state}: {}", names.join(" "))))));
+    let volume = |(path, is_mounted): (_, &bool)| format!("{path} is {}mounted", if *is_mounted { "" } else { "not " });
+    let members = overview.etcd.iter().map(|member| format!("{} {} ({})", member.name, member.state, member.role));
+    lines.extend([
+        ("volumes", listed(overview.volumes.iter().map(volume).collect())),
+        ("etcd", listed(members.collect())),
+        ("peers", listed(overview.peers().iter().map(|(state, count)| format!("{count} {state}")).collect())),
+        ("expiry", overview.earliest_expiry().map(|(file, end)| format!("{} ({file})", timestamp_of(end)))),
+        ("backup", (!overview.etcd.is_empty()).then(|| "none by keelson".into())),
+    ]);
+    let known = lines.into_iter().filter_map(|(label, value)| Some((label, value.filter(|value| !value.is_empty())?)));
+    known.map(|(label, value)| format!("{label:<9} {value}\n")).collect()
 }
 
 pub async fn members(output: Output) -> Result<()> {

@@ -12,7 +12,6 @@ use crate::base::{Error, Result};
 use crate::host::Root;
 use crate::identity::Overrides;
 use crate::node::{Goal, Run, Sessions};
-use crate::plan::paths::BOOT_CONFIG;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,13 +55,16 @@ pub async fn repair(args: RepairArgs, output: Output) -> Result<()> {
 
 async fn run(goal: Goal, conf: Option<PathBuf>, overrides: Overrides, args: RepairArgs, output: Output) -> Result<()> {
     let root = args.root.map_or_else(live_root, |folder| Ok(Root::at(folder)))?;
-    let conf = conf.unwrap_or_else(|| root.follow(BOOT_CONFIG));
     let run = Run::new(goal, root, conf, overrides, args.dry_run, Sessions::default());
-    let revision = run.within(args.timeout).await?.revision;
+    let outcome = run.within(args.timeout).await;
+    if outcome.is_err() && goal == Goal::Repair && !args.dry_run {
+        run.report.changes().iter().for_each(|change| tracing::info!("mended {change}"));
+    }
+    let revision = outcome?.revision;
 
     let steps = run.report.steps();
     let changed = steps.iter().filter(|step| step.changed).count();
-    let result = json!({"revision": revision, "changed": changed, "dryRun": args.dry_run, "steps": steps, "warnings": run.report.warnings()});
+    let result = json!({"revision": revision, "changed": changed, "dryRun": args.dry_run, "steps": steps, "warnings": run.report.warnings(), "strays": run.report.strays()});
     output.print(&result, || {
         let (verb, total) = (if args.dry_run { "would change" } else { "changed" }, steps.len());
         let list: String = steps.iter().map(|step| describe(step, args.dry_run)).collect();

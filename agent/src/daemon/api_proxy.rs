@@ -92,6 +92,7 @@ pub async fn run(root: Root, settings: Settings) -> Result<Infallible> {
     let listed = move || Masters::known(&root).into_iter().chain(prefer_local.then_some(LOOPBACK)).collect::<Vec<_>>();
     let pool = Pool::default();
     tokio::spawn(watch_masters(pool.clone(), listed, pki::tls::client(&cas, None)?, api_port));
+    tokio::spawn(crate::host::systemd::feed_watchdog());
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
     loop {
         match listener.accept().await {

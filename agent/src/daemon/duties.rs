@@ -6,19 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::{departures, hints, names, public_record};
+use super::{departures, hints, metrics, names, public_record, pulse};
 use crate::base::{Error, Result};
 use crate::boot::BootConfig;
 use crate::etcd;
-use crate::host::{Root, Saved};
-use crate::identity::Identity;
-use crate::join::{self, Admission, ControlPlane, Grant};
+use crate::host::Root;
+use crate::join::{self, Admission, ControlPlane};
 use crate::kube::Kube;
-use crate::node::{Access, Desired, Ledger, Sessions};
-use crate::plan::paths::{BOOT_CONFIG, STATE};
+use crate::node::{Access, Known, Sessions, own_boot_config};
+use crate::plan::paths::STATE;
 use crate::spec::Cloud;
 use crate::{addons, pods};
 
@@ -26,39 +26,30 @@ use crate::{addons, pods};
 const POLL: Duration = Duration::from_millis(200);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
 
-/// All that the duties go by.
-pub(super) struct Known {
-    pub desired: Desired,
-    pub identity: Identity,
-    pub grant: Option<Grant>,
-}
+/// What the node knows of itself, once it is part of the cluster.
+pub(super) type Knowledge = watch::Receiver<Option<Arc<Known>>>;
 
 enum Standing {
     /// Not even a boot config.
     Nobody,
     /// No revision or no gossip key yet.
     Outside(Box<BootConfig>),
-    Inside(Box<Known>),
+    Inside(Arc<Known>),
 }
 
 impl Standing {
     async fn read(root: &Root) -> Self {
-        let Ok(boot) = BootConfig::load(BOOT_CONFIG.as_ref()) else { return Self::Nobody };
-        let ledger = Ledger::load(root).ok().flatten().unwrap_or_default();
-        let (desired, grant) = (Desired::saved(root, &boot, &ledger).await, Grant::load(root).ok().flatten());
-        match (desired, Identity::saved(root)) {
-            (Some(desired), Some(identity))
-                if desired.keys().is_some() || grant.as_ref().is_some_and(|grant| grant.is_for(&identity)) =>
-            {
-                Self::Inside(Box::new(Known { desired, identity, grant }))
-            }
+        let Ok(boot) = own_boot_config(root) else { return Self::Nobody };
+        match Known::read(root, &boot).await {
+            Some(known) if known.desired.keys().is_some() || known.grant.is_some() => Self::Inside(Arc::new(known)),
             _ => Self::Outside(Box::new(boot)),
         }
     }
 
     fn is_like(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Nobody, Self::Nobody) => true,
+            // Damage on the disk is no reason to stop gossiping.
+            (Self::Nobody, Self::Nobody) | (Self::Inside(_), Self::Nobody | Self::Outside(_)) => true,
             (Self::Outside(a), Self::Outside(b)) => a == b,
             (Self::Inside(a), Self::Inside(b)) => {
                 (&a.desired.boot, &a.desired.pointer, &a.identity, &a.grant)
@@ -87,7 +78,12 @@ impl Standing {
     }
 }
 
-pub(super) async fn supervise(root: Root, sessions: Sessions, stop: CancellationToken) {
+pub(super) async fn supervise(
+    root: Root,
+    sessions: Sessions,
+    knowledge: watch::Sender<Option<Arc<Known>>>,
+    stop: CancellationToken,
+) {
     let mut last_error = None;
     while !stop.is_cancelled() {
         let standing = Standing::read(&root).await;
@@ -98,7 +94,10 @@ pub(super) async fn supervise(root: Root, sessions: Sessions, stop: Cancellation
             }
         };
         let outcome = match &standing {
-            Standing::Inside(known) => inside(&root, known, &sessions, ended).await,
+            Standing::Inside(known) => {
+                knowledge.send_replace(Some(known.clone()));
+                inside(&root, known, &sessions, ended).await
+            }
             Standing::Outside(boot) => {
                 outside(ControlPlane::new(&root, boot).map(|masters| (masters, &**boot)), &root, ended).await
             }
@@ -146,6 +145,8 @@ async fn inside(root: &Root, known: &Known, sessions: &Sessions, ended: impl Fut
         Err(error) = by_role => Err(error),
         never = pods::keep(root, &known.desired.revision, &known.identity) => match never {},
         never = pods::share_names(root, &gossip) => match never {},
+        never = pulse::take(root, known) => match never {},
+        never = metrics::serve(root, known.desired.revision.spec.ports.metrics) => match never {},
     };
     // Not a leave: the node will be back in a moment, and its names should stay.
     gossip.stop().await;

@@ -9,12 +9,12 @@ use keelson_gossip::Gossip;
 use tokio::net::UdpSocket;
 use tokio::time::sleep;
 
-use super::duties::Known;
 use super::names::{Datagrams, live_masters};
 use crate::base::{Error, Result};
 use crate::boot::BootConfig;
 use crate::host::{Root, Saved};
-use crate::join::{ControlPlane, Masters, hint};
+use crate::join::{ControlPlane, Masters, Unverified, hint};
+use crate::node::Known;
 use crate::openstack::{CLUSTER_TAG, GROUP_TAG, Session};
 use crate::spec::Role;
 
@@ -111,7 +111,12 @@ pub(super) async fn heed(
 
 /// Notes `address` if TLS shows it to be a master.
 async fn verify(root: &Root, masters: &ControlPlane, address: IpAddr) -> Result<bool> {
-    let is_master = masters.is_master(address).await;
+    let failure = masters.greeter.hello(address, 0).await.err();
+    let is_master = failure.is_none();
+    match failure {
+        Some(Error { message, fix, .. }) => Unverified { message, fix }.save(root)?,
+        None => root.remove(Unverified::PATH)?,
+    }
     let mut addresses = Masters::known(root);
     if is_master && !addresses.contains(&address) {
         tracing::info!("heard of the master {address}");

@@ -1,41 +1,40 @@
 //! What stays running on a node.
 //!
-//! keelson.service makes the node at each boot, and beside that runs its duties: gossip, the pod network,
-//! and on a master the join service, the hints and the add-ons. The two halves share only the node's saved
-//! state, so the duties start before etcd after a reboot, and follow a run by hand just as well.
+//! keelson.service has two halves. The keeper makes the node at each boot, and then renews its certificates and
+//! looks for drift. The duties are gossip, the pod network, metrics, and on a master the join service, the hints
+//! and the add-ons. They go by the node's saved state alone, so they start before etcd after a reboot, and follow
+//! a run by hand just as well.
 
 pub mod api_proxy;
 mod departures;
 mod duties;
+mod herald;
 mod hints;
-mod members;
+mod keeper;
+mod metrics;
 mod names;
 mod public_record;
+mod pulse;
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::base::{IoContext, Result};
-use crate::host::Root;
-use crate::identity::Overrides;
-use crate::node::{Goal, Run, Sessions};
-use crate::plan::paths::BOOT_CONFIG;
-pub use members::{Member, Members};
+use crate::host::{Root, systemd};
+use crate::node::Sessions;
 
 pub async fn run(root: Root) -> Result<()> {
     let (sessions, stop) = (Sessions::default(), CancellationToken::new());
     let mut terminate = signal(SignalKind::terminate()).at("listen for", "SIGTERM")?;
-    let duties = tokio::spawn(duties::supervise(root.clone(), sessions.clone(), stop.clone()));
+    let (told, knowledge) = watch::channel(None);
+    let duties = tokio::spawn(duties::supervise(root.clone(), sessions.clone(), told, stop.clone()));
+    tokio::spawn(systemd::feed_watchdog());
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 
-    let run = Run::new(Goal::Boot, root, BOOT_CONFIG.into(), Overrides::default(), false, sessions);
-    let boot = async {
-        let pointer = run.until_ready().await;
-        tracing::info!("the node is ready, on revision {}", pointer.revision.short());
-        std::future::pending::<()>().await;
-    };
     tokio::select! {
-        () = boot => {}
+        never = keeper::keep(&root, &sessions, &knowledge) => match never {},
+        never = herald::proclaim(&root, &knowledge) => match never {},
         _ = terminate.recv() => {}
     }
     stop.cancel();

@@ -8,13 +8,12 @@ use keelson_gossip::{Certificate, Config, Gossip, Key, NodeKey, PublicKey, Recor
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::duties::Known;
-use super::{Member, Members};
 use crate::base::{Error, Result};
 use crate::etcd;
 use crate::host::{Root, Saved};
 use crate::join::{GossipPass, Masters, hint};
 use crate::kube::Kube;
+use crate::node::{Known, Member, Members};
 use crate::spec::Role;
 use crate::state::ControlPlaneKeys;
 
@@ -108,8 +107,9 @@ pub(super) async fn follow(root: &Root, gossip: &Gossip) -> Result<Infallible> {
             role: member.role.clone(),
             state: member.state.as_str().into(),
         };
-        let problems = gossip.stats().problems.iter().map(ToString::to_string).collect();
-        let members = Members { members: view.members.iter().map(member).collect(), problems };
+        let stats = gossip.stats();
+        let (problems, dropped) = (stats.problems.iter().map(ToString::to_string).collect(), stats.dropped.total());
+        let members = Members { members: view.members.iter().map(member).collect(), problems, dropped };
         let addresses = live_masters(&view);
         // Cut off from them all, a node keeps the masters it last knew.
         let masters = if addresses.is_empty() { Ok(()) } else { Masters { addresses }.save(root) };

@@ -8,12 +8,11 @@ use std::time::Duration;
 use keelson_gossip::Gossip;
 use tokio::time::{Instant, sleep};
 
-use super::duties::Known;
 use super::names::live_masters;
 use crate::base::Result;
 use crate::host::Root;
 use crate::kube::Kube;
-use crate::node::Trouble;
+use crate::node::{Known, Trouble};
 use crate::openstack::{CLUSTER_TAG, Server, Session};
 
 const POLL: Duration = Duration::from_secs(2);

@@ -43,7 +43,7 @@ impl Etcd {
     pub fn local(desired: &Desired) -> Result<Self> {
         let keys =
             desired.keys().ok_or_else(|| Error::invalid("only a master can reach etcd").fix("run this on one"))?;
-        let own = keys.cas.issue(&Profile::client(CaName::Etcd, "keelson", None))?;
+        let own = keys.cas.issue_in_memory(&Profile::client(CaName::Etcd, "keelson", None))?;
         let builder = tls::client_builder(&desired.revision.cas.etcd, Some(&own))?.read_timeout(MAINTENANCE_LIMIT);
         Ok(Self { client: tls::finish(builder)?, address: (Ipv4Addr::LOCALHOST, CLIENT_PORT).into() })
     }

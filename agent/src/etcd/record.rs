@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Document, Result, timestamp};
-use crate::host::Saved;
+use crate::host::{Care, Saved};
 use crate::store::Store;
 
 /// On the volume, beside etcd's data. Not in Cinder's metadata, which Terraform owns.
@@ -52,6 +52,7 @@ impl Document for VolumeRecord {
 
 impl Saved for VolumeRecord {
     const PATH: &str = "/var/lib/etcd/keelson.json";
+    const CARE: Care = Care::Plain;
 }
 
 /// On the node: which member it holds, and what an empty folder would mean here.

@@ -6,7 +6,6 @@ pub mod mounts;
 pub mod preflight;
 pub mod resolver;
 pub mod selinux;
-
 pub mod systemd;
 
 mod own_binary;
@@ -15,4 +14,4 @@ mod saved;
 
 pub use own_binary::{OWN_BINARY, own_digest};
 pub use root::{Root, write_atomically};
-pub use saved::Saved;
+pub use saved::{Care, Saved};

@@ -30,6 +30,11 @@ pub fn holding<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
     mounts.iter().filter(|mount| path.starts_with(&mount.point)).max_by_key(|mount| mount.point.as_os_str().len())
 }
 
+pub fn unmount(point: &Path) -> Result<()> {
+    let outcome = nix::mount::umount(point).map_err(std::io::Error::from).at("unmount", point);
+    outcome.map_err(|error| error.or_fix(format!("end what uses it (`fuser -vm {}`), and try again", point.display())))
+}
+
 fn parse(line: &str) -> Option<Mount> {
     let (mount, filesystem) = line.split_once(" - ")?;
     let (mount, filesystem): (Vec<_>, Vec<_>) = (mount.split(' ').collect(), filesystem.split(' ').collect());

@@ -10,7 +10,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use crate::base::{IoContext, Result};
+use crate::base::{Error, IoContext, Result};
 
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;
@@ -90,9 +90,11 @@ impl Root {
         write_atomically(&self.locate(path), contents, mode)
     }
 
-    /// Leaves the file, and its time, alone if it already holds `contents`.
+    /// Leaves the file, and its time, alone if it already has `contents` and `mode`.
     pub fn write_if_different(&self, path: impl AsRef<Path>, contents: &[u8], mode: u32) -> Result<()> {
-        let is_same = fs::read(self.locate(&path)).is_ok_and(|found| found == contents);
+        let real = self.locate(&path);
+        let is_same = fs::read(&real).is_ok_and(|found| found == contents)
+            && fs::metadata(&real).is_ok_and(|found| found.permissions().mode() & 0o7777 == mode);
         if is_same { Ok(()) } else { self.write(path, contents, mode) }
     }
 
@@ -106,6 +108,31 @@ impl Root {
     pub fn make_folder(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
         let real = self.follow(path);
         make_folders(&real).and_then(|()| fs::set_permissions(&real, Permissions::from_mode(mode))).at("create", &real)
+    }
+
+    /// The names in a folder, sorted. One that cannot be listed has none.
+    pub fn names_in(&self, folder: impl AsRef<Path>) -> Vec<String> {
+        let entries = fs::read_dir(self.follow(folder)).into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        names.sort();
+        names
+    }
+
+    /// Removes a folder with all in it, but never one with a mount below it, whose files may be anybody's.
+    pub fn remove_tree(&self, path: impl AsRef<Path>) -> Result<()> {
+        let real = self.locate(&path);
+        if !real.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            return self.remove(path);
+        }
+        let (whole, mounts) = (real.canonicalize().at("find", &real)?, super::mounts::all().unwrap_or_default());
+        if self.live && mounts.is_empty() {
+            return Err(Error::lasting(format!("cannot tell what is mounted in {}", real.display())).fix("mount /proc"));
+        }
+        if let Some(mount) = mounts.iter().find(|mount| mount.point.starts_with(&whole)) {
+            let message = format!("cannot remove {}: {} is a mount point", real.display(), mount.point.display());
+            return Err(Error::lasting(message).fix("unmount it"));
+        }
+        fs::remove_dir_all(&real).and_then(|()| sync_folder_of(&real)).at("remove", &real)
     }
 
     /// Removes a file or link durably. One that is not there is no error.

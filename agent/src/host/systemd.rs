@@ -1,9 +1,15 @@
 //! systemd, through `systemctl`, which works where D-Bus is missing or not yet up.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
 
 use super::command;
 use crate::base::Result;
+
+const PROPERTIES: &str =
+    "Id,ActiveState,LoadState,NeedDaemonReload,NRestarts,ActiveEnterTimestampMonotonic,ActiveExitTimestampMonotonic";
 
 #[derive(Debug, Clone, Default)]
 pub struct UnitState {
@@ -11,26 +17,45 @@ pub struct UnitState {
     pub active: String,
     /// Its file has changed since systemd read it, or has never been read.
     pub needs_reload: bool,
+    /// By systemd, since it was last started by anybody else.
+    pub restarts: u64,
+    /// How long ago it last started, and last stopped, in this boot.
+    pub started: Option<Duration>,
+    pub stopped: Option<Duration>,
 }
 
 impl UnitState {
     pub fn is_running(&self) -> bool {
         self.active == "active"
     }
+
+    /// A service that fails at once is `active` for a moment each time.
+    pub fn has_crashed_within(&self, time: Duration) -> bool {
+        self.restarts > 0 && (!self.is_running() || self.started.is_some_and(|ago| ago < time))
+    }
 }
 
 /// By service name, without `.service`.
 pub async fn states(services: &[&str]) -> Result<BTreeMap<String, UnitState>> {
-    let mut arguments = vec!["show".to_owned(), "--property=Id,ActiveState,LoadState,NeedDaemonReload".to_owned()];
+    let mut arguments = vec!["show".to_owned(), format!("--property={PROPERTIES}")];
     arguments.extend(services.iter().map(|name| unit(name)));
     let shown = command::run("systemctl", &arguments).await?;
+    let uptime = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
     let state = |paragraph: &str| {
         let value = |key: &str| paragraph.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
         let needs_reload = value("NeedDaemonReload=") == "yes" || value("LoadState=") != "loaded";
-        (
-            value("Id=").trim_end_matches(".service").to_owned(),
-            UnitState { active: value("ActiveState=").into(), needs_reload },
-        )
+        let ago = |key: &str| {
+            let micros = value(key).parse().ok().filter(|micros| *micros > 0)?;
+            Some(uptime.saturating_sub(Duration::from_micros(micros)))
+        };
+        let state = UnitState {
+            active: value("ActiveState=").into(),
+            needs_reload,
+            restarts: value("NRestarts=").parse().unwrap_or(0),
+            started: ago("ActiveEnterTimestampMonotonic="),
+            stopped: ago("ActiveExitTimestampMonotonic="),
+        };
+        (value("Id=").trim_end_matches(".service").to_owned(), state)
     };
     Ok(shown.split("\n\n").map(state).collect())
 }
@@ -59,10 +84,23 @@ pub async fn restart_later(service: &str) -> Result<()> {
 
 /// What the service itself last logged, on one line, for somebody who has only the console.
 pub async fn last_words(service: &str) -> Option<String> {
-    let unit = format!("_SYSTEMD_UNIT={}", unit(service));
-    let log = command::run("journalctl", &["--boot", "--lines=1", "--output=cat", "--quiet", &unit]).await.ok()?;
-    let line: String = log.trim().chars().filter(|c| !c.is_control()).take(400).collect();
-    (!line.is_empty()).then_some(line)
+    last_lines(service, 1).await.pop()
+}
+
+pub async fn last_lines(service: &str, count: usize) -> Vec<String> {
+    let (unit, lines) = (format!("_SYSTEMD_UNIT={}", unit(service)), format!("--lines={count}"));
+    let log = command::run("journalctl", &["--boot", &lines, "--output=cat", "--quiet", &unit]).await;
+    let plain = |line: &str| line.trim().chars().filter(|c| !c.is_control()).take(400).collect::<String>();
+    log.unwrap_or_default().lines().map(plain).filter(|line| !line.is_empty()).collect()
+}
+
+/// Tells systemd that this process still runs its tasks, for a unit with a watchdog.
+pub async fn feed_watchdog() {
+    let Some(limit) = sd_notify::watchdog_enabled() else { return };
+    loop {
+        let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
+        tokio::time::sleep(limit / 4).await;
+    }
 }
 
 fn unit(service: &str) -> String {

@@ -19,7 +19,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Error, Result};
-use crate::host::Root;
+use crate::host::{Care, Root};
 use crate::net::Http;
 use crate::openstack::Session;
 use crate::spec::{Cloud, Cluster, is_label};
@@ -91,21 +91,20 @@ impl Identity {
         self.addresses.first().copied().unwrap_or(Ipv4Addr::UNSPECIFIED.into())
     }
 
-    /// `None` if there is no file, or a damaged one: the next run then finds the identity anew.
+    /// `None` if no copy is whole: the next run then finds the identity anew.
     pub fn saved(root: &Root) -> Option<Self> {
-        let Stored { identity, .. } = serde_json::from_str(&root.text(SAVED)?).ok()?;
-        let is_whole = is_label(&identity.name) && !identity.addresses.is_empty();
-        is_whole.then_some(identity)
+        let parse = |bytes: &[u8]| match serde_json::from_slice(bytes) {
+            Ok(Stored { identity, .. }) if is_label(&identity.name) && !identity.addresses.is_empty() => Ok(identity),
+            _ => Err(Error::lasting(format!("{SAVED} is damaged"))),
+        };
+        Care::Spared.read(root, SAVED, parse).ok().flatten()
     }
 
     pub fn save(&self, root: &Root) -> Result<()> {
-        if Self::saved(root).as_ref() == Some(self) {
-            return Ok(());
-        }
         let json = serde_json::to_string_pretty(&Stored { version: FORMAT, identity: self.clone() })
             .map_err(|cause| Error::lasting(format!("cannot encode the node's identity: {cause}")))?;
         // Some operators keep secrets in a server's tags.
-        root.write(SAVED, format!("{json}\n").as_bytes(), 0o600)
+        Care::Spared.write(root, SAVED, json.as_bytes(), 0o600)
     }
 
     /// All but the name, the addresses and the MTU, which the caller goes on to choose.

@@ -10,15 +10,15 @@ use tokio::time::{Instant, timeout};
 use url::Url;
 
 use super::grant::certify_for_gossip;
-use super::protocol::{JoinRequest, JoinResponse};
+use super::protocol::{JoinRequest, JoinResponse, LeaveRequest};
 use crate::base::{Error, Result, Secret};
 use crate::etcd::Witness;
 use crate::host::Root;
-use crate::kube::{Kube, Registration};
+use crate::kube::{self, Kube, Registration};
 use crate::node::{Access, Desired, Sessions};
 use crate::openstack::{CLUSTER_TAG, GROUP_TAG, Server, Service};
 use crate::plan::NodeProfiles;
-use crate::spec::{self, Cloud, Cluster, PerArch, Role};
+use crate::spec::{self, Cloud, Cluster, Role};
 use crate::state::{POINTER_KEY, Pointer, Sealed};
 
 /// However many workers ask, the store is asked at most this often.
@@ -100,9 +100,8 @@ impl Admission {
             PublicKey::from_base64(&request.gossip_key).map_err(|_| Error::invalid("the gossip key cannot be read"))?;
         let [client, server, proxy] = NodeProfiles::new(&request.name, &request.addresses).into_array();
         let [client_key, server_key, proxy_key] = &request.public_keys;
-        let cas = &sealed.keys.cas;
-        let certificates =
-            [cas.certify(&client, client_key)?, cas.certify(&server, server_key)?, cas.certify(&proxy, proxy_key)?];
+        let certify = |profile, key| sealed.keys.cas.certify(profile, key, spec.certificates.lifetime.0);
+        let certificates = [certify(&client, client_key)?, certify(&server, server_key)?, certify(&proxy, proxy_key)?];
 
         let _turn = self.turns.acquire().await;
         let access = self.access(desired)?;
@@ -137,6 +136,15 @@ impl Admission {
             logins: sealed.logins.clone(),
         })
     }
+
+    pub(super) async fn release(&self, group: &str, source: IpAddr, request: LeaveRequest) -> Result<()> {
+        if !spec::is_label(&request.name) {
+            return Err(Error::invalid("that cannot be a node's name"));
+        }
+        kube::give_up_node(&self.kube, &request.name, &request.instance_id, Some((group, source))).await?;
+        tracing::info!("{} ({source}) has left the cluster", request.name);
+        Ok(())
+    }
 }
 
 pub(super) fn check_token(desired: &Desired, group: &str, token: &Secret) -> Result<()> {
@@ -157,7 +165,7 @@ fn secrets_of(desired: &Desired) -> Result<&Sealed> {
 /// A node's name goes into every hosts file, where it would draw the traffic meant for these, passwords included.
 async fn names_in_use(desired: &Desired, access: &Access) -> Vec<String> {
     let spec = &desired.revision.spec;
-    let downloads = spec.assets.values().chain(&spec.images).flat_map(PerArch::all).flat_map(|download| &download.urls);
+    let downloads = spec.downloads().flat_map(|download| &download.urls);
     let mirrors = spec.registries.values().flat_map(|registry| &registry.mirrors);
     let mut urls: Vec<Url> =
         downloads.chain(mirrors).chain(&spec.proxy.url).chain(&spec.openstack.metadata).cloned().collect();

@@ -1,32 +1,31 @@
 //! A worker's side of the protocol. To it the control plane is one more store.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::Path;
 
 use async_trait::async_trait;
 use keelson_gossip::NodeKey;
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use time::OffsetDateTime;
 use url::Url;
 
-use super::protocol::{self, JoinRequest, JoinResponse, MESSAGE_LIMIT, Refusal};
-use super::{GossipPass, Grant, Masters};
+use super::protocol::{self, JoinRequest, JoinResponse, LeaveRequest, MESSAGE_LIMIT, Refusal};
+use super::{GossipPass, Grant, Greeter, Masters, Unverified};
 use crate::base::{Error, Result, Secret};
 use crate::boot::{BootConfig, Privilege};
-use crate::host::Root;
+use crate::host::{Root, Saved};
 use crate::identity::Identity;
 use crate::net::{self, Body};
 use crate::node::Desired;
-use crate::pki::{self, Issued, tls};
+use crate::pki::{self, Issued, Validity};
 use crate::plan::NodeProfiles;
 use crate::store::Store;
 
 pub struct ControlPlane {
     root: Root,
-    server_name: String,
-    port: u16,
+    pub greeter: Greeter,
     gossip_port: u16,
-    cas: Vec<String>,
     group: String,
     token: Secret,
     seeds: Vec<IpAddr>,
@@ -38,10 +37,12 @@ impl ControlPlane {
         let Privilege::Worker { cas, join_token, seeds } = &boot.privilege else { return None };
         Some(Self {
             root: root.clone(),
-            server_name: protocol::server_name(&boot.cluster),
-            port: boot.join_port,
+            greeter: Greeter::new(
+                &boot.cluster,
+                boot.join_port,
+                Desired::saved_cas(root, boot).as_ref().unwrap_or(cas),
+            ),
             gossip_port: boot.gossip_port,
-            cas: cas.clone(),
             group: boot.group.clone(),
             token: join_token.clone(),
             seeds: seeds.clone(),
@@ -54,12 +55,6 @@ impl ControlPlane {
         fastrand::shuffle(&mut known);
         let seeds: Vec<_> = self.seeds.iter().filter(|seed| !known.contains(seed)).copied().collect();
         [known, seeds].concat()
-    }
-
-    /// Whether `address` proves to be a master of this cluster. It is shown no token.
-    pub async fn is_master(&self, address: IpAddr) -> bool {
-        let Ok((request, _)) = self.request(address, None, Method::GET, protocol::HELLO) else { return false };
-        request.send().await.is_ok_and(|response| response.status().is_success())
     }
 
     /// The keys are made here and never leave.
@@ -81,6 +76,9 @@ impl ControlPlane {
         let answer: JoinResponse =
             serde_json::from_slice(&bytes).map_err(|_| Error::passing("a master's answer cannot be read"))?;
 
+        if let Some(validity) = Validity::of(&answer.certificates[0]) {
+            validity.check_fresh("the certificate that a master has just issued", OffsetDateTime::now_utc())?;
+        }
         let profiles = NodeProfiles::new(&identity.name, &identity.addresses).into_array();
         let issued = answer.certificates.into_iter().zip(keys).map(|(certificate, key)| Issued { certificate, key });
         let node_key = Secret::new(gossip_key.to_base64());
@@ -91,6 +89,12 @@ impl ControlPlane {
             gossip: GossipPass { keys: answer.gossip_keys, node_key, certificate: answer.gossip_certificate },
             logins: answer.logins,
         })
+    }
+
+    /// A kubelet may not delete its own Node, so a master does.
+    pub async fn leave(&self, identity: &Identity) -> Result<()> {
+        let request = LeaveRequest { name: identity.name.clone(), instance_id: identity.instance_id.clone() };
+        self.ask(&identity.addresses, Method::POST, protocol::LEAVE, |builder| builder.json(&request)).await.map(drop)
     }
 
     /// Tries each master until one answers with a success, a 404 or a 416.
@@ -105,17 +109,16 @@ impl ControlPlane {
         for master in self.candidates() {
             // A master believes only the address that the request really comes from.
             let from = own_addresses.iter().find(|own| own.is_ipv4() == master.is_ipv4()).copied();
-            let (request, shown) = self.request(master, from, method.clone(), path)?;
+            let request = self.greeter.request(master, from, method.clone(), path)?;
             let request = request.bearer_auth(self.token.expose()).header(protocol::GROUP_HEADER, &self.group);
             match complete(request).send().await {
                 Ok(response) if is_an_answer(response.status()) => return Ok(response),
                 Ok(response) => errors.push(refusal(response).await.context(format_args!("the master {master}"))),
-                // Even a wrong certificate passes: the address may be another machine's by now.
-                Err(cause) => errors.push(
-                    Error::passing(net::explain(&cause, &shown).message)
-                        .fix(format!("check that the master is up, and that TCP port {} is open to it", self.port)),
-                ),
+                Err(cause) => errors.push(self.greeter.explain(master, &cause)),
             }
+        }
+        if errors.is_empty() {
+            errors.extend(Unverified::load(&self.root).ok().flatten().map(Unverified::into_error));
         }
         Err(Error::all(errors).unwrap_or_else(|| {
             Error::passing("no master is known yet").fix(format!(
@@ -124,22 +127,6 @@ impl ControlPlane {
                 self.gossip_port
             ))
         }))
-    }
-
-    /// Also returns the URL with the address in it, for errors.
-    fn request(
-        &self,
-        master: IpAddr,
-        from: Option<IpAddr>,
-        method: Method,
-        path: &str,
-    ) -> Result<(RequestBuilder, Url)> {
-        let address = SocketAddr::new(master, self.port);
-        let client =
-            tls::finish(tls::client_builder(&self.cas, None)?.resolve(&self.server_name, address).local_address(from))?;
-        let shown =
-            Url::parse(&format!("https://{address}{path}")).map_err(|cause| Error::invalid(cause.to_string()))?;
-        Ok((client.request(method, format!("https://{}:{}{path}", self.server_name, self.port)), shown))
     }
 
     fn read_only(&self) -> Error {

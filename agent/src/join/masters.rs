@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::Document;
-use crate::host::{Root, Saved};
+use crate::base::{Document, Error};
+use crate::host::{Care, Root, Saved};
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Masters {
@@ -24,4 +24,27 @@ impl Masters {
     pub fn known(root: &Root) -> Vec<IpAddr> {
         Self::load(root).ok().flatten().unwrap_or_default().addresses
     }
+}
+
+/// Why the last hint could not be verified. To a worker that knows no master, it is the real cause.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unverified {
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+impl Unverified {
+    pub(super) fn into_error(self) -> Error {
+        let error = Error::passing(format!("a master has called, but cannot be reached: {}", self.message));
+        Error { fix: self.fix, ..error }
+    }
+}
+
+impl Document for Unverified {
+    const FORMAT: u32 = 1;
+}
+
+impl Saved for Unverified {
+    const PATH: &str = "/run/keelson/unverified.json";
+    const CARE: Care = Care::Plain;
 }

@@ -7,11 +7,13 @@
 //! GET  /v1/store/KEY    the pointer, revisions and assets; never what is sealed
 //! GET  /v1/etcd/ASK     from another master: whether this one is blank
 //! POST /v1/join         public keys in, certificates out
+//! POST /v1/leave        a worker that is being reset gives up its Node
 //! ```
 
 mod admission;
 mod client;
 mod grant;
+mod greeting;
 pub mod hint;
 mod limits;
 mod masters;
@@ -21,6 +23,7 @@ mod server;
 pub use admission::Admission;
 pub use client::ControlPlane;
 pub use grant::{GossipPass, Grant, reason_to_join};
-pub use masters::Masters;
+pub use greeting::Greeter;
+pub use masters::{Masters, Unverified};
 pub use protocol::server_name;
 pub use server::serve;

@@ -10,6 +10,7 @@ use crate::state::Logins;
 pub(super) const HELLO: &str = "/v1/hello";
 pub(super) const STORE: &str = "/v1/store/";
 pub(super) const JOIN: &str = "/v1/join";
+pub(super) const LEAVE: &str = "/v1/leave";
 pub(super) const GROUP_HEADER: &str = "keelson-group";
 pub(super) const MESSAGE_LIMIT: usize = 256 * 1024;
 
@@ -40,6 +41,13 @@ pub(super) struct JoinResponse {
     pub gossip_certificate: String,
     pub gossip_keys: Vec<Secret>,
     pub logins: Logins,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct LeaveRequest {
+    pub name: String,
+    pub instance_id: String,
 }
 
 /// The body of any answer but a success.

@@ -42,7 +42,8 @@ pub async fn serve(
     keys: &ControlPlaneKeys,
     admission: Arc<Admission>,
 ) -> Result<Infallible> {
-    let own = keys.cas.issue(&Profile::server(CaName::Cluster, "keelson", [protocol::server_name(cluster)]))?;
+    let own =
+        keys.cas.issue_in_memory(&Profile::server(CaName::Cluster, "keelson", [protocol::server_name(cluster)]))?;
     let acceptor = TlsAcceptor::from(tls::server(&own)?);
     let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     let limits = Arc::new(Limits::default());
@@ -87,7 +88,7 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
     let (group, token) = (header(protocol::GROUP_HEADER), header(AUTHORIZATION.as_str()).trim_start_matches("Bearer "));
     let desired = admission.newest().await;
     let admitted = check_token(&desired, group, &Secret::new(token));
-    if (admitted.is_err() || path == protocol::JOIN) && !limits.spend(source, Instant::now()) {
+    if (admitted.is_err() || head.method == Method::POST) && !limits.spend(source, Instant::now()) {
         return Err(Error::passing(format!("it has had too many requests from {source}")));
     }
     admitted?;
@@ -97,13 +98,18 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
             header(RANGE.as_str()).strip_prefix("bytes=").and_then(|range| range.strip_suffix('-')?.parse().ok());
         return object(admission, &desired, key, offset.unwrap_or(0)).await;
     }
-    if (&head.method, path) != (&Method::POST, protocol::JOIN) {
+    if head.method != Method::POST || ![protocol::JOIN, protocol::LEAVE].contains(&path) {
         return Err(Error::invalid("this master does not know that request").fix("run the same keelson on all nodes"));
     }
     let collected =
         timeout(PATIENCE, Limited::new(body, MESSAGE_LIMIT).collect()).await.ok().and_then(|body| body.ok());
-    let request = collected.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
-    let request = request.ok_or_else(|| Error::invalid("the join request cannot be read"))?;
+    let body = collected.map(|body| body.to_bytes()).unwrap_or_default();
+    let unreadable = |_| Error::invalid("the request cannot be read");
+    if path == protocol::LEAVE {
+        admission.release(group, source, serde_json::from_slice(&body).map_err(unreadable)?).await?;
+        return Ok(answer(StatusCode::OK, Vec::new()));
+    }
+    let request = serde_json::from_slice(&body).map_err(unreadable)?;
     let granted = admission.admit(&desired, group, source, request).await.inspect_err(|error| {
         if !error.is_passing() {
             tracing::warn!("refused a join from {source}: {}", error.message);

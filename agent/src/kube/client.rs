@@ -6,9 +6,11 @@ use reqwest::{Method, StatusCode};
 use serde_json::Value;
 use url::Url;
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, Secret};
+use crate::host::Root;
 use crate::net;
 use crate::pki::{CaName, Issued, Profile, tls};
+use crate::plan::paths;
 use crate::state::{ControlPlaneKeys, Revision};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -26,8 +28,16 @@ impl Kube {
 
     /// All-powerful, so that it can set RBAC up. Its key exists only in memory.
     pub fn as_master(revision: &Revision, keys: &ControlPlaneKeys) -> Result<Self> {
-        let own = keys.cas.issue(&Profile::client(CaName::Cluster, "keelson", Some("system:masters")))?;
+        let own = keys.cas.issue_in_memory(&Profile::client(CaName::Cluster, "keelson", Some("system:masters")))?;
         Self::new(revision.spec.ports.api, &revision.cas.cluster, Some(&own))
+    }
+
+    /// With kubelet's certificate, through the loopback proxy.
+    pub fn as_node(root: &Root, revision: &Revision) -> Result<Self> {
+        let pair = root.text(paths::certificate("kubelet-client")).zip(root.text(paths::key("kubelet-client")));
+        let (certificate, key) = pair.ok_or_else(|| Error::passing("kubelet has no certificate yet"))?;
+        let own = Issued { certificate, key: Secret::new(key) };
+        Self::new(revision.spec.ports.api_proxy, &revision.cas.cluster, Some(&own))
     }
 
     pub async fn is_ready(&self) -> Result<()> {

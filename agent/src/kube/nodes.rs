@@ -1,6 +1,8 @@
 //! Node objects: whose a name is, and the labels and taints that only a master may set.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
@@ -11,6 +13,7 @@ use crate::openstack::Session;
 use crate::spec::{Cluster, Group, Role};
 
 const NODES: &str = "/api/v1/nodes";
+const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 const INSTANCE: &str = "keelson/instance-id";
 /// NodeRestriction keeps a kubelet from setting a label with this prefix.
 const GROUP: &str = "node-restriction.kubernetes.io/keelson-group";
@@ -142,6 +145,16 @@ pub async fn is_node_ready(kube: &Kube, name: &str, boot_id: &str, needs_network
     Err(Error::passing(format!("the Node {name} is not Ready: {message}")))
 }
 
+/// A Node stays Ready for a while after its kubelet has died. Its Lease, in that kubelet's own time, tells.
+pub async fn has_reported_since(kube: &Kube, name: &str, start: SystemTime) -> Result<()> {
+    let lease = kube.get(&format!("{NODE_LEASES}/{name}")).await?.unwrap_or_default();
+    let renewed = lease["spec"]["renewTime"].as_str().and_then(|time| humantime::parse_rfc3339(time).ok());
+    match renewed.is_some_and(|renewed| renewed >= start) {
+        true => Ok(()),
+        false => Err(Error::passing("it has not reported to the API since it started")),
+    }
+}
+
 /// A Node of keelson's, on OpenStack, that is not Ready.
 pub struct UnreadyNode {
     pub name: String,
@@ -164,6 +177,20 @@ pub async fn unready_nodes(kube: &Kube) -> Result<Vec<UnreadyNode>> {
         }
     }
     Ok(unready)
+}
+
+/// Deletes the Node of a machine that is being reset. A worker's group and address must be the Node's.
+pub async fn give_up_node(kube: &Kube, name: &str, instance_id: &str, from: Option<(&str, IpAddr)>) -> Result<()> {
+    let Some(node) = kube.get(&format!("{NODES}/{name}")).await? else { return Ok(()) };
+    let (metadata, addresses) = (&node["metadata"], node["status"]["addresses"].as_array());
+    let is_its_own = from.is_none_or(|(group, source)| {
+        let mut addresses = addresses.into_iter().flatten().filter(|address| address["type"] == "InternalIP");
+        metadata["labels"][GROUP] == group && addresses.any(|address| address["address"] == source.to_string())
+    });
+    if metadata["annotations"][INSTANCE] != instance_id || !is_its_own {
+        return Err(Error::lasting(format!("the Node {name} is not known to be this machine's")));
+    }
+    remove_node(kube, name, metadata["uid"].as_str().unwrap_or_default()).await
 }
 
 pub async fn remove_node(kube: &Kube, name: &str, uid: &str) -> Result<()> {

@@ -14,6 +14,7 @@ use crate::base::Error;
 
 const TRUST_FIX: &str =
     "add the CA that signed it to trust.certificates in cluster.yaml; for `init`, set SSL_CERT_FILE";
+pub const CLOCK_FIX: &str = "set this machine's clock, and check its NTP servers";
 const PROXY_PASSWORD_FIX: &str = "give the proxy's user and password, or correct them";
 
 /// The URL without its user, password and query, any of which may be a secret.
@@ -182,7 +183,7 @@ fn explain_tls(error: &rustls::Error) -> Error {
             date(not_before),
             date(time)
         ))
-        .fix("set this machine's clock, and check its NTP servers"),
+        .fix(CLOCK_FIX),
         CertificateError::ExpiredContext { time, not_after } => Error::lasting(format!(
             "the server's certificate expired at {}, and this machine's clock says {}",
             date(not_after),

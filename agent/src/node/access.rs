@@ -5,12 +5,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::Desired;
 use crate::base::{Error, Result, Secret};
 use crate::boot::{BootConfig, Privilege};
+use crate::host::Root;
+use crate::join::ControlPlane;
 use crate::net::{Http, Policy};
 use crate::openstack::{Credentials, Session};
 use crate::plan::no_proxy_list;
 use crate::spec::Cluster;
 use crate::state::{Login, Logins};
-use crate::store::{self, S3Credentials, Store};
+use crate::store::{self, S3Credentials, Store, StoreUrl};
 
 /// Outlives the attempts, since a session remembers a refused password and so never locks its account.
 #[derive(Clone, Default)]
@@ -72,6 +74,17 @@ impl Access {
         let cloud = openstack.map(|credentials| sessions.get(credentials, &policy)).transpose()?;
         let store = boot.state.as_ref().map(|url| store::open(url, &http, cloud.as_ref(), s3)).transpose()?;
         Ok(Self { policy, http, cloud, store })
+    }
+
+    /// Where revisions come from, in order. To a worker the control plane is one more store.
+    pub fn stores(&self, root: &Root, boot: &BootConfig) -> Vec<Arc<dyn Store>> {
+        let masters = ControlPlane::new(root, boot);
+        let has_masters = masters.as_ref().is_some_and(|masters| root.is_live() || !masters.candidates().is_empty());
+        // A file:// store is on the operator's machine, unless it is on this one too.
+        let is_elsewhere = has_masters && boot.state.as_ref().is_some_and(StoreUrl::is_missing_folder);
+        let own = self.store.clone().filter(|_| !is_elsewhere);
+        let masters = masters.filter(|_| has_masters || own.is_none());
+        own.into_iter().chain(masters.map(|masters| Arc::new(masters) as Arc<dyn Store>)).collect()
     }
 
     pub fn required_cloud(&self) -> Result<&Session> {

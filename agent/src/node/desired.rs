@@ -1,12 +1,13 @@
 //! A verified revision, from the node's own copy or from a store.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Ledger;
-use crate::base::{Document, Error, Result};
+use crate::base::{Digest, Document, Error, Result};
 use crate::boot::{BootConfig, Privilege};
-use crate::host::Root;
-use crate::plan::paths::STATE;
+use crate::host::{Root, Saved};
+use crate::plan::paths::{ETCD_DATA, STATE};
 use crate::spec::Group;
 use crate::state::{Anchor, ControlPlaneKeys, Object, Pointer, Revision, Sealed};
 use crate::store::Store;
@@ -27,6 +28,13 @@ impl Desired {
     pub async fn saved(root: &Root, boot: &BootConfig, ledger: &Ledger) -> Option<Self> {
         let pointer = ledger.pointer.clone().filter(|pointer| pointer.cluster_id == boot.cluster_id)?;
         Self::of(root, boot, pointer, &[]).await.ok()
+    }
+
+    /// The cluster's CAs by the revision that the node is on, which supersedes user-data.
+    pub fn saved_cas(root: &Root, boot: &BootConfig) -> Option<Vec<String>> {
+        let pointer = Ledger::load(root).ok()??.pointer.filter(|pointer| pointer.cluster_id == boot.cluster_id)?;
+        let bytes = at_hand(root, Object::Revision(pointer.revision)).ok()??;
+        Revision::from_json(&bytes, "the saved revision").ok().map(|revision| revision.cas.cluster)
     }
 
     /// The newest revision in the first of `stores` that answers.
@@ -70,12 +78,33 @@ impl Desired {
         self.objects.iter().try_for_each(|(object, bytes)| root.write_if_different(path_of(*object), bytes, 0o600))
     }
 
+    /// Removes every saved revision but this and `previous`, which it returns if it is whole.
+    pub fn prune(&self, root: &Root, previous: Option<Digest>) -> Result<Option<Revision>> {
+        let bytes = previous.and_then(|digest| at_hand(root, Object::Revision(digest)).ok()?);
+        let before = bytes.and_then(|bytes| Revision::from_json(&bytes, "the previous revision").ok());
+        let revisions = [Some(self.pointer.revision), previous].into_iter().flatten().map(Object::Revision);
+        let sealed = before.iter().chain([&self.revision]).map(|revision| Object::Sealed(revision.sealed));
+        let kept: BTreeSet<_> =
+            revisions.chain(sealed).filter(|object| !matches!(at_hand(root, *object), Ok(None))).map(path_of).collect();
+        for folder in kept.iter().filter_map(|path| path.rsplit_once('/')).map(|(folder, _)| folder) {
+            let paths = root.names_in(folder).into_iter().map(|name| format!("{folder}/{name}"));
+            paths.filter(|path| !kept.contains(path)).try_for_each(|path| root.remove(path))?;
+        }
+        Ok(before)
+    }
+
     pub fn revision_bytes(&self) -> &[u8] {
         self.objects.first().map_or(&[], |(_, bytes)| bytes)
     }
 
     pub fn keys(&self) -> Option<&ControlPlaneKeys> {
         self.sealed.as_ref().map(|sealed| &sealed.keys)
+    }
+
+    /// Where keelson mounts this node's volumes.
+    pub fn mount_points(&self) -> Result<Vec<String>> {
+        let etcd = (self.keys().is_some() && self.revision.spec.has_etcd_volume()).then(|| ETCD_DATA.to_owned());
+        Ok(etcd.into_iter().chain(self.group()?.volumes.iter().map(|extra| extra.path.clone())).collect())
     }
 
     /// This node's group, provided that the revision still fits its user-data.
@@ -104,8 +133,12 @@ impl Desired {
     }
 }
 
+fn at_hand(root: &Root, object: Object) -> Result<Option<Vec<u8>>> {
+    Ok(root.read(path_of(object))?.filter(|bytes| object.is(bytes)))
+}
+
 async fn obtain(root: &Root, object: Object, stores: &[Arc<dyn Store>]) -> Result<Vec<u8>> {
-    if let Some(bytes) = root.read(path_of(object))?.filter(|bytes| object.is(bytes)) {
+    if let Some(bytes) = at_hand(root, object)? {
         return Ok(bytes);
     }
     let mut errors = Vec::new();

@@ -1,6 +1,6 @@
 //! What it takes for each service to count as healthy.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::time::{Instant, sleep};
 
@@ -17,6 +17,10 @@ use crate::spec::Cni;
 
 /// After this the attempt ends, so that the cause is shown and another run can have the lock.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Long enough for the proxy to start, and for a kubelet that cannot run to crash.
+const API_PATIENCE: Duration = Duration::from_secs(5);
+/// A wrong flag or file ends a service well within this time.
+const PROBATION: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(150);
 
 pub(super) struct Checks<'a> {
@@ -25,6 +29,8 @@ pub(super) struct Checks<'a> {
     pub identity: &'a Identity,
     pub access: &'a Access,
     pub grant: Option<&'a Grant>,
+    /// A worker that has been ready is mended even if no master can confirm it.
+    pub may_be_cut_off: bool,
 }
 
 impl Health for Checks<'_> {
@@ -47,9 +53,22 @@ impl Health for Checks<'_> {
             }
             "kubelet" => {
                 let (kube, boot_id) = (self.kube()?, kernel::boot_id());
+                if self.may_be_cut_off
+                    && let Err(error) = within(API_PATIENCE, async || kube.is_ready().await).await
+                {
+                    run.report
+                        .warn(format!("the API is out of reach, so the Node cannot be seen Ready: {}", error.message));
+                    return Ok(());
+                }
                 let needs_network = desired.revision.spec.network.cni != Cni::External;
-                patiently(service, async || kube::is_node_ready(&kube, &identity.name, &boot_id, needs_network).await)
-                    .await
+                let running_for = systemd::states(&[service]).await?.into_values().find_map(|state| state.started);
+                let start =
+                    running_for.and_then(|time| SystemTime::now().checked_sub(time)).unwrap_or(SystemTime::UNIX_EPOCH);
+                let check = async || {
+                    kube::is_node_ready(&kube, &identity.name, &boot_id, needs_network).await?;
+                    kube::has_reported_since(&kube, &identity.name, start).await
+                };
+                patiently(service, check).await
             }
             _ => Ok(()),
         }
@@ -60,9 +79,18 @@ impl Checks<'_> {
     /// Catches a service that started, and has crashed while the others were awaited.
     pub async fn all_running(&self) -> Result<()> {
         let services = self.run.announcer.status.borrow().services.clone();
-        let states = systemd::states(&services.iter().map(String::as_str).collect::<Vec<_>>()).await?;
-        match states.iter().find(|(_, state)| !state.is_running()) {
-            Some((service, state)) => Err(unhealthy(service, Error::passing(format!("it is {}", state.active))).await),
+        let services: Vec<_> = services.iter().map(String::as_str).collect();
+        let mut states = systemd::states(&services).await?;
+        let youngest = states.values().filter_map(|state| state.started).min();
+        if let Some(rest) = youngest.and_then(|age| PROBATION.checked_sub(age)) {
+            sleep(rest).await;
+            states = systemd::states(&services).await?;
+        }
+        match states.iter().find(|(_, state)| !state.is_running() || state.has_crashed_within(PROBATION)) {
+            Some((service, state)) => {
+                let how = if state.restarts > 0 { "crashing" } else { &state.active };
+                Err(unhealthy(service, Error::passing(format!("it is {how}"))).await)
+            }
             None => Ok(()),
         }
     }
@@ -79,20 +107,25 @@ impl Checks<'_> {
 }
 
 async fn patiently(service: &str, check: impl AsyncFn() -> Result<()>) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    match within(PATIENCE, check).await {
+        Err(error) if error.is_passing() => Err(unhealthy(service, error).await),
+        outcome => outcome,
+    }
+}
+
+async fn within(limit: Duration, check: impl AsyncFn() -> Result<()>) -> Result<()> {
+    let deadline = Instant::now() + limit;
     loop {
         match check().await {
-            Ok(()) => return Ok(()),
-            Err(error) if !error.is_passing() => return Err(error),
-            Err(error) if Instant::now() >= deadline => return Err(unhealthy(service, error).await),
-            Err(_) => sleep(POLL).await,
+            Err(error) if error.is_passing() && Instant::now() < deadline => sleep(POLL).await,
+            outcome => return outcome,
         }
     }
 }
 
 async fn unhealthy(service: &str, cause: Error) -> Error {
-    let is_running =
-        systemd::states(&[service]).await.is_ok_and(|states| states.values().all(systemd::UnitState::is_running));
+    let is_steady = |state: &systemd::UnitState| state.is_running() && !state.has_crashed_within(PROBATION);
+    let is_running = systemd::states(&[service]).await.is_ok_and(|states| states.values().all(is_steady));
     let last_words = if is_running { None } else { systemd::last_words(service).await };
     let last_words = last_words.map(|line| format!("; it last said: {line}")).unwrap_or_default();
     Error::passing(format!("{service} is not ready: {}{last_words}", cause.message))

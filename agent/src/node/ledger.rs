@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::Document;
-use crate::host::Saved;
+use crate::base::{Digest, Document};
+use crate::host::{Care, Saved};
 use crate::identity::Overrides;
 use crate::spec::Role;
 use crate::state::Pointer;
@@ -17,6 +17,8 @@ pub struct Ledger {
     pub role: Option<Role>,
     /// The node has been ready on that revision. Until then a newer one may heal it.
     pub settled: bool,
+    /// The revision that it was ready on before this one, whose programs it keeps.
+    pub previous: Option<Digest>,
     /// No pointer with a lower number is believed.
     pub highest_sequence: u64,
     /// What `up` was told, for the daemon and for later runs.
@@ -29,4 +31,5 @@ impl Document for Ledger {
 
 impl Saved for Ledger {
     const PATH: &str = "/var/lib/keelson/node.json";
+    const CARE: Care = Care::Spared;
 }

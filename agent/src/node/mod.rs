@@ -6,19 +6,29 @@
 
 mod access;
 mod attempt;
+mod boot_copy;
 mod desired;
+mod drift;
 mod health;
+mod known;
 mod ledger;
-mod lock;
+pub mod lock;
+mod members;
 mod preflight;
 mod run;
 mod status;
 mod trouble;
+mod vitals;
 mod volumes;
 
 pub use access::{Access, Sessions, network_policy};
+pub use boot_copy::own_boot_config;
 pub use desired::Desired;
+pub use drift::Drift;
+pub use known::Known;
 pub use ledger::Ledger;
+pub use members::{Member, Members};
 pub use run::{Goal, Run};
-pub use status::{State, Status};
+pub use status::{State, Status, tell_the_machine};
 pub use trouble::{Trouble, Troubles};
+pub use vitals::{EtcdMember, Vitals};

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Sessions;
+use super::boot_copy::BootCopy;
 use super::status::Announcer;
 use crate::apply::Report;
 use crate::assets::Progress;
@@ -15,6 +16,7 @@ use crate::boot::BootConfig;
 use crate::host::Root;
 use crate::identity::Overrides;
 use crate::net::Backoff;
+use crate::plan::paths::BOOT_CONFIG;
 use crate::state::Pointer;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -34,12 +36,33 @@ pub enum Goal {
     Repair,
     /// The revision that the node has if it has ever been ready on it, and else the newest.
     Boot,
+    /// The daemon's look for drift: like `Repair`, but a program whose times are unchanged is not read.
+    Mend,
+    /// Only certificates that are due, and the restarts that they call for.
+    Renew,
+}
+
+impl Goal {
+    /// It brings back what the node was, and takes up nothing new.
+    pub(super) fn restores(self) -> bool {
+        matches!(self, Self::Repair | Self::Mend | Self::Renew)
+    }
+
+    /// The daemon repeats it on a ready node, whose status it leaves alone.
+    pub(super) fn is_upkeep(self) -> bool {
+        matches!(self, Self::Mend | Self::Renew)
+    }
+
+    pub(super) fn is_by_hand(self) -> bool {
+        matches!(self, Self::Up | Self::Repair)
+    }
 }
 
 pub struct Run {
     pub(super) goal: Goal,
     pub(super) root: Root,
-    pub(super) boot_config: PathBuf,
+    /// `None` for the node's own.
+    boot_config: Option<PathBuf>,
     /// A run by hand reads its boot config once, since that may be a pipe.
     boot_read: RefCell<Option<(BootConfig, Secret)>>,
     pub(super) overrides: Overrides,
@@ -55,13 +78,14 @@ impl Run {
     pub fn new(
         goal: Goal,
         root: Root,
-        boot_config: PathBuf,
+        boot_config: Option<PathBuf>,
         overrides: Overrides,
         dry_run: bool,
         sessions: Sessions,
     ) -> Self {
-        let announcer = Announcer::new(&root, !dry_run, goal == Goal::Boot);
-        let (progress, report, last_error) = (Progress::for_stderr(), Report::default(), RefCell::default());
+        let announcer = Announcer::new(&root, !dry_run && !goal.is_upkeep(), goal == Goal::Boot);
+        let report = if goal.is_upkeep() { Report::quiet() } else { Report::default() };
+        let (progress, last_error) = (Progress::for_stderr(), RefCell::default());
         Self {
             goal,
             root,
@@ -77,9 +101,29 @@ impl Run {
         }
     }
 
+    /// With the node's own boot config and identity.
+    pub fn of_node(goal: Goal, root: &Root, dry_run: bool, sessions: &Sessions) -> Self {
+        Self::new(goal, root.clone(), None, Overrides::default(), dry_run, sessions.clone())
+    }
+
+    pub(super) fn boot_config_path(&self) -> PathBuf {
+        self.boot_config.clone().unwrap_or_else(|| self.root.follow(BOOT_CONFIG))
+    }
+
+    /// `up` and a boot take an edit of the node's own file as meant; a repair takes it as damage.
     pub(super) fn read_boot_config(&self) -> Result<(BootConfig, Secret)> {
-        let earlier = self.boot_read.take().filter(|_| self.goal != Goal::Boot);
-        let read = earlier.map_or_else(|| BootConfig::load_with_text(&self.boot_config), Ok)?;
+        let from_file = || BootConfig::load_with_text(&self.boot_config_path());
+        if self.boot_config.is_none() {
+            return match BootCopy::read(&self.root) {
+                Some(copy) if self.goal.restores() => Ok(copy),
+                Some(copy) => Ok(from_file().unwrap_or_else(|error| {
+                    self.report.warn(format!("going on with the boot config last used: {}", error.message));
+                    copy
+                })),
+                None => from_file(),
+            };
+        }
+        let read = self.boot_read.take().map_or_else(from_file, Ok)?;
         self.boot_read.replace(Some(read.clone()));
         Ok(read)
     }

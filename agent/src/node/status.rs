@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
+use std::sync::{Mutex, PoisonError};
 
 use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
@@ -45,6 +46,10 @@ pub struct Status {
     pub role: Option<String>,
     /// Those that should be running.
     pub services: Vec<String>,
+    /// The mount points that should be in use.
+    pub volumes: Vec<String>,
+    /// The files of those that keelson renews.
+    pub certificates: Vec<String>,
 }
 
 impl Document for Status {
@@ -55,6 +60,13 @@ impl Status {
     /// On a running system it is in /run, so that nothing said before a reboot passes for true after it.
     fn path(root: &Root) -> &'static str {
         if root.is_live() { "/run/keelson/status.json" } else { "/var/lib/keelson/status.json" }
+    }
+
+    pub fn headline(&self) -> String {
+        let mut line = self.state.as_str().to_owned();
+        line.extend((!self.reason.is_empty()).then(|| format!(": {}", self.reason)));
+        line.extend(self.fix.as_ref().map(|fix| format!("; fix: {fix}")));
+        line
     }
 
     pub fn load(root: &Root) -> Result<Option<Self>> {
@@ -154,7 +166,7 @@ impl Announcer {
 
         self.record(&status);
         if is_news && self.to_console {
-            tell_the_machine(&status);
+            tell_the_machine(&status.headline());
         }
         is_news
     }
@@ -168,11 +180,13 @@ impl Announcer {
     }
 }
 
-fn tell_the_machine(status: &Status) {
-    let mut line = status.state.as_str().to_owned();
-    line.extend((!status.reason.is_empty()).then(|| format!(": {}", status.reason)));
-    line.extend(status.fix.as_ref().map(|fix| format!("; fix: {fix}")));
+/// For `systemctl status` and the console, unless it is what they were told last.
+pub fn tell_the_machine(line: &str) {
+    static LAST: Mutex<String> = Mutex::new(String::new());
     let line = line.replace(char::is_control, " ");
+    if std::mem::replace(&mut *LAST.lock().unwrap_or_else(PoisonError::into_inner), line.clone()) == line {
+        return;
+    }
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Status(&line)]);
     // Without blocking: a serial line that nobody reads must not stall the boot.
     let console =

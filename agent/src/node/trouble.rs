@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Document, Error};
-use crate::host::{Root, Saved};
+use crate::host::{Care, Root, Saved};
 
 static CURRENT: Mutex<Troubles> = Mutex::new(Troubles { topics: BTreeMap::new() });
 
@@ -22,6 +22,7 @@ impl Document for Troubles {
 impl Saved for Troubles {
     const PATH: &str = "/run/keelson/troubles.json";
     const MODE: u32 = 0o644;
+    const CARE: Care = Care::Plain;
 }
 
 /// One duty's line. It goes when the duty ends.
@@ -37,8 +38,7 @@ impl Trouble {
 
     /// Logs only what is news.
     pub fn set(&self, error: Option<&Error>) {
-        let line = |error: &Error| error.to_string().replace("\n  ", "; ").replace(char::is_control, " ");
-        let (topic, line) = (&self.topic, error.map(line));
+        let (topic, line) = (&self.topic, error.map(Error::on_one_line));
         match (self.replace(line.clone()), line) {
             (before, Some(line)) if before.as_ref() != Some(&line) => tracing::warn!("{topic}: {line}"),
             (Some(_), None) => tracing::info!("{topic}: in order again"),

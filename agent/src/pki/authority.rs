@@ -14,7 +14,6 @@ use crate::base::{Error, Result, Secret, random_bytes};
 
 const DAY: u64 = 24 * 60 * 60;
 const CA_LIFETIME: Duration = Duration::from_secs(20 * 365 * DAY);
-const LIFETIME: Duration = Duration::from_secs(365 * DAY);
 /// A new VM's clock is often a little behind until NTP has spoken.
 pub(super) const BACKDATING: Duration = Duration::from_secs(60 * 60);
 
@@ -65,22 +64,23 @@ impl Cas<Authority> {
         })
     }
 
-    /// A new key, and a year's certificate for it.
-    pub fn issue(&self, profile: &Profile) -> Result<Issued> {
-        self.issue_for(profile, LIFETIME)
+    /// For a key that never leaves a process which holds the CA's too. It lasts however long that runs.
+    pub fn issue_in_memory(&self, profile: &Profile) -> Result<Issued> {
+        self.issue(profile, CA_LIFETIME)
     }
 
-    pub fn issue_for(&self, profile: &Profile, lifetime: Duration) -> Result<Issued> {
+    /// A new key, and a certificate for it.
+    pub fn issue(&self, profile: &Profile, lifetime: Duration) -> Result<Issued> {
         let key = generate_key()?;
         let certificate = self.signer(profile.ca)?.sign(profile, &key, lifetime)?;
         Ok(Issued { certificate, key: Secret::new(key.serialize_pem()) })
     }
 
-    /// A year's certificate for a key that somebody else holds. It says what `profile` says, and no more.
-    pub fn certify(&self, profile: &Profile, public_key: &str) -> Result<String> {
+    /// A certificate for a key that somebody else holds. It says what `profile` says, and no more.
+    pub fn certify(&self, profile: &Profile, public_key: &str, lifetime: Duration) -> Result<String> {
         let key = SubjectPublicKeyInfo::from_pem(public_key)
             .map_err(|cause| Error::invalid(format!("the public key cannot be read: {cause}")))?;
-        self.signer(profile.ca)?.sign(profile, &key, LIFETIME)
+        self.signer(profile.ca)?.sign(profile, &key, lifetime)
     }
 }
 

@@ -3,6 +3,8 @@
 mod authority;
 mod profile;
 pub mod tls;
+mod validity;
 
 pub use authority::{Authority, CaName, Cas, Issued, new_key, public_key_of};
-pub use profile::{Profile, Usage};
+pub use profile::{AGEING, Profile, Usage};
+pub use validity::Validity;

@@ -10,8 +10,10 @@ use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 use x509_parser::pem::parse_x509_pem;
 
-use super::authority::BACKDATING;
-use super::{CaName, Issued};
+use super::{CaName, Issued, Validity};
+
+/// The one defect that leaves a certificate usable.
+pub const AGEING: &str = "it is in the last third of its life";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,14 +63,18 @@ impl Profile {
 
         if !key.is_ok_and(|key| key.der_bytes() == &*certificate.public_key().subject_public_key.data) {
             Some("its key does not match")
+        } else if !is_framed(&found.certificate, "CERTIFICATE") || !is_framed(found.key.expose(), "PRIVATE KEY") {
+            Some("it cannot be read")
         } else if certificate.verify_signature(Some(signer.public_key())).is_err() {
             Some("it is not signed by the current CA")
         } else if !self.describes(&certificate) {
             Some("its names have changed")
         } else if now < start {
             Some("it is not valid yet by this machine's clock")
-        } else if end - now < (end - start - BACKDATING) / 3 {
-            Some("it is in the last third of its life")
+        } else if now > end {
+            Some("it has expired")
+        } else if (Validity { start, end }).is_ageing(now) {
+            Some(AGEING)
         } else {
             None
         }
@@ -85,6 +91,11 @@ impl Profile {
                     && usage.value.client_auth == (self.usage != Usage::Server)
             })
     }
+}
+
+/// Our parsers forgive a damaged first or last line, and Go's do not.
+fn is_framed(pem: &str, label: &str) -> bool {
+    pem.starts_with(&format!("-----BEGIN {label}-----\n")) && pem.ends_with(&format!("\n-----END {label}-----\n"))
 }
 
 fn alternative_names(certificate: &X509Certificate<'_>) -> BTreeSet<String> {
@@ -114,7 +125,7 @@ mod tests {
         let cas = Cas::generate().unwrap();
         let names = ["api.example", "10.0.0.1", "2001:DB8:0::1"].map(String::from);
         let profile = Profile::server(CaName::Cluster, "api", names.clone());
-        let issued = cas.issue(&profile).unwrap();
+        let issued = cas.issue(&profile, std::time::Duration::from_hours(365 * 24)).unwrap();
         let (signer, now) = (&cas.cluster[0].certificate, OffsetDateTime::now_utc());
         let in_days = |days| profile.defect(&issued, signer, now + Duration::days(days));
 
@@ -122,6 +133,7 @@ mod tests {
         assert_eq!(in_days(240), None);
         assert_eq!(profile.defect(&issued, signer, now - Duration::minutes(2)), None);
         assert_eq!(in_days(245), Some("it is in the last third of its life"));
+        assert_eq!(in_days(366), Some("it has expired"));
         assert_eq!(in_days(-1), Some("it is not valid yet by this machine's clock"));
         assert_eq!(profile.defect(&issued, &cas.etcd[0].certificate, now), Some("it is not signed by the current CA"));
         let rekeyed = Issued { key: new_key().unwrap(), ..issued.clone() };

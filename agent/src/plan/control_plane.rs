@@ -113,6 +113,7 @@ fn api_server(node: &Node<'_>, machine: &Machine<'_>) -> Vec<Step> {
     // Without etcd, or on a learner, it would only wait and fail; keelson starts it once its member votes.
     unit.conditions.push(("ConditionPathExists", paths::ETCD_VOTER.into()));
     unit.needs.push("etcd");
+    unit.rereads_certificates = true;
 
     let mut steps = vec![
         Step::certificate("apiserver", Profile::server(CaName::Cluster, "kube-apiserver", api_names(node, machine))),
@@ -149,8 +150,8 @@ fn controller_manager(node: &Node<'_>) -> [Step; 3] {
         ("requestheader-client-ca-file", paths::certificate("front-proxy-ca")),
         ("cluster-signing-cert-file", paths::certificate("signing-ca")),
         ("cluster-signing-key-file", paths::key("ca")),
-        // The default is under /usr, which it would try to create.
-        ("flex-volume-plugin-dir", "/var/lib/kubelet/volumeplugins".into()),
+        // It insists on creating this, and only its private /tmp is writable.
+        ("flex-volume-plugin-dir", "/tmp/volumeplugins".into()),
     ]);
     let mut unit = unit!("kube-controller-manager", node.command(ComponentName::KubeControllerManager, flags));
     unit.reads.extend(Client::inputs("controller-manager"));

@@ -39,6 +39,7 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>) -> Vec<Step> {
     ];
     let mut etcd = unit!("etcd", node.command(ComponentName::Etcd, flags));
     etcd.conditions.push(("ConditionPathExists", paths::ETCD_ENV.into()));
+    etcd.rereads_certificates = true;
     if spec.has_etcd_volume() {
         etcd.only_on_mounts(&[paths::ETCD_DATA]);
     }

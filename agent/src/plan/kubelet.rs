@@ -15,7 +15,6 @@ use crate::spec::{ComponentName, Swap, join_ranges};
 
 const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 const PROXY_CONFIG: &str = "/etc/kubernetes/kube-proxy.yaml";
-const STATIC_PODS: &str = "/etc/kubernetes/manifests";
 
 /// The certificates of any node. A worker gets exactly these by joining.
 pub struct NodeProfiles {
@@ -48,7 +47,7 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>) -> Result<Vec<Step>>
     let after_api = ["keelson-api-proxy"].into_iter().chain(node.keys.map(|_| "kube-apiserver"));
 
     let mut steps = vec![
-        Step::directory(STATIC_PODS, 0o755),
+        Step::directory(paths::STATIC_PODS, 0o755),
         Step::certificate("kubelet", profiles.kubelet_server),
         Step::public(KUBELET_CONFIG, to_yaml(&node.config(ComponentName::Kubelet, kubelet_defaults(node, machine)))?),
         Step::public(PROXY_CONFIG, to_yaml(&node.config(ComponentName::KubeProxy, proxy_defaults(node, machine)))?),
@@ -115,7 +114,7 @@ fn kubelet_defaults(node: &Node<'_>, machine: &Machine<'_>) -> Value {
         "failSwapOn": node.spec().host.swap == Swap::Off,
         "readOnlyPort": 0,
         "resolvConf": machine.resolv_conf,
-        "staticPodPath": STATIC_PODS,
+        "staticPodPath": paths::STATIC_PODS,
         "tlsCertFile": paths::certificate("kubelet"),
         "tlsPrivateKeyFile": paths::key("kubelet"),
         "volumePluginDir": "/var/lib/kubelet/volumeplugins",

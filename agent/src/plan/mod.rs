@@ -21,7 +21,7 @@ pub use kubeconfig::embedded_kubeconfig;
 pub use kubelet::NodeProfiles;
 pub use node::{Machine, Node, no_proxy_list};
 pub use paths::Paths;
-pub use programs::{asset_steps, own_binary};
+pub use programs::{asset_steps, own_binary, services_run_from};
 pub use step::{Contents, Service, Step};
 
 use crate::base::Result;
@@ -34,6 +34,7 @@ pub const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
 /// A step comes after those that it depends on.
 pub fn plan(node: &Node<'_>) -> Result<Vec<Step>> {
     let mut steps = programs::steps(node)?;
+    steps.push(Step::directory(paths::STATE, 0o700));
     steps.extend(kernel::steps(node));
     steps.extend(agent::network_steps(node));
     steps.push(node.ca_bundle(CaName::Cluster, paths::CA));
@@ -63,5 +64,12 @@ fn add_operators_files(node: &Node<'_>, steps: &mut Vec<Step>) {
     for file in node.spec().files.iter().filter(|file| is_ours(&file.groups)) {
         steps.retain(|step| !matches!(step, Step::File { path, .. } if *path == file.path));
         steps.push(Step::file(&file.path, file.mode.0, file.content.clone()));
+        for step in steps.iter_mut() {
+            if let Step::Service(service) = step
+                && file.path.starts_with(&format!("{}/{}.service.d/", paths::UNITS, service.name))
+            {
+                service.inputs.push(file.path.clone());
+            }
+        }
     }
 }

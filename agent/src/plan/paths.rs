@@ -3,6 +3,7 @@
 use crate::base::Digest;
 
 pub const BOOT_CONFIG: &str = "/etc/keelson/boot.yaml";
+pub const FETCH_SCRIPT: &str = "/etc/keelson/fetch.sh";
 pub const NETWORK_ENV: &str = "/etc/keelson/network.env";
 pub const TRUST: &str = "/etc/keelson/trust";
 pub const STATE: &str = "/var/lib/keelson";
@@ -13,6 +14,7 @@ pub const ETCD_ENV: &str = "/var/lib/etcd/keelson.env";
 pub const ETCD_VOTER: &str = "/var/lib/etcd/keelson.voter";
 pub const UNITS: &str = "/etc/systemd/system";
 pub const KUBERNETES: &str = "/etc/kubernetes";
+pub const STATIC_PODS: &str = "/etc/kubernetes/manifests";
 pub const PKI: &str = "/etc/kubernetes/pki";
 pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const ETCD_CA: &str = "/etc/kubernetes/pki/etcd/ca.crt";
@@ -47,6 +49,10 @@ impl Paths {
         Self { install_dir: install_dir.trim_end_matches('/').into() }
     }
 
+    pub fn install_dir(&self) -> &str {
+        &self.install_dir
+    }
+
     pub fn programs(&self) -> String {
         format!("{}/bin", self.install_dir)
     }
@@ -55,8 +61,12 @@ impl Paths {
         format!("{}/bin/{name}", self.install_dir)
     }
 
+    pub fn packages(&self) -> String {
+        format!("{}/pkg", self.install_dir)
+    }
+
     pub fn package(&self, digest: &Digest) -> String {
-        format!("{}/pkg/{digest}", self.install_dir)
+        format!("{}/{digest}", self.packages())
     }
 
     /// Where other CNI installers expect it, unless /opt is of no use on this host.

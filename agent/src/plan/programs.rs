@@ -3,7 +3,7 @@
 use super::{Node, Paths, Step};
 use crate::assets::{Asset, Layout};
 use crate::base::{Digest, Error, Result};
-use crate::spec::{Arch, AssetName, Cluster, Download, PerArch, Role};
+use crate::spec::{Arch, AssetName, Cluster, ComponentName, Download, PerArch, Role};
 
 const CONTROL_PLANE_ONLY: [AssetName; 4] =
     [AssetName::Etcd, AssetName::KubeApiserver, AssetName::KubeControllerManager, AssetName::KubeScheduler];
@@ -16,6 +16,13 @@ pub fn own_binary(sha256: Digest) -> Asset {
 pub fn asset_steps(spec: &Cluster, role: Role, paths: &Paths, own_binary: &Asset) -> Result<Vec<Step>> {
     let programs = program_assets(spec, role, own_binary)?.into_iter().map(|(_, asset)| asset);
     Ok(programs.chain(image_assets(spec)?).map(|asset| download(paths, asset)).collect())
+}
+
+/// The services whose process is that asset's program.
+pub fn services_run_from(asset: &Asset) -> impl Iterator<Item = &'static str> {
+    let components = ComponentName::ALL.map(|name| (name.as_str(), name.as_str()));
+    let all = components.into_iter().chain([("keelson", "keelson"), ("keelson", "keelson-api-proxy")]);
+    all.filter(|(program, _)| *program == asset.name).map(|(_, service)| service)
 }
 
 pub(super) fn steps(node: &Node<'_>) -> Result<Vec<Step>> {

@@ -65,6 +65,9 @@ pub struct Service {
     pub name: &'static str,
     /// It is restarted when one of these paths changes.
     pub inputs: Vec<String>,
+    /// It takes up a renewed certificate by itself, so renewal costs it no restart.
+    #[serde(rename = "rereadsCertificates", skip_serializing_if = "std::ops::Not::not")]
+    pub rereads_certificates: bool,
     /// Services that must be healthy first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<&'static str>,
@@ -119,6 +122,14 @@ impl Step {
 
     pub fn certificate(name: &str, profile: Profile) -> Self {
         Self::Certificate { stem: super::paths::stem(name), profile }
+    }
+
+    pub fn service(&self) -> Option<&Service> {
+        if let Self::Service(service) = self { Some(service) } else { None }
+    }
+
+    pub fn certificate_file(&self) -> Option<String> {
+        if let Self::Certificate { stem, .. } = self { Some(format!("{stem}.crt")) } else { None }
     }
 
     /// The kind and the name under which reports list it.

@@ -11,6 +11,7 @@ pub(super) struct Unit {
     pub conditions: Vec<(&'static str, String)>,
     /// Files that it reads and that its command does not name.
     pub reads: Vec<String>,
+    pub rereads_certificates: bool,
     pub needs: Vec<&'static str>,
     pub after: Vec<&'static str>,
 }
@@ -24,8 +25,17 @@ pub(super) use unit;
 
 impl Unit {
     pub fn new(name: &'static str, template: &str, command: Vec<String>) -> Self {
-        let template = template.to_owned();
-        Self { name, template, command, conditions: vec![], reads: vec![], needs: vec![], after: vec![] }
+        let template = template.replace("@SANDBOX@\n", include_str!("../../../systemd/sandbox.conf"));
+        Self {
+            name,
+            template,
+            command,
+            conditions: vec![],
+            reads: vec![],
+            rereads_certificates: false,
+            needs: vec![],
+            after: vec![],
+        }
     }
 
     pub fn only_on_mounts(&mut self, mount_points: &[&str]) {
@@ -56,7 +66,8 @@ impl Unit {
         inputs.push(path);
         inputs.sort();
         inputs.dedup();
-        [file, enabling, Step::Service(Service { name, inputs, needs: self.needs, after: self.after })]
+        let Self { rereads_certificates, needs, after, .. } = self;
+        [file, enabling, Step::Service(Service { name, inputs, rereads_certificates, needs, after })]
     }
 }
 

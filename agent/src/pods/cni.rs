@@ -4,11 +4,14 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 pub(super) const PATH: &str = "/etc/cni/net.d/10-keelson.conflist";
+pub(super) const BRIDGE: &str = "cni0";
+/// In /run, so that a power cut leaks no address.
+pub(super) const LEASES: &str = "/run/cni/ipam";
 
 pub(super) fn configuration(ranges: &[IpNet], mtu: u32) -> String {
     let bridge = json!({
         "type": "bridge",
-        "bridge": "cni0",
+        "bridge": BRIDGE,
         "mtu": mtu,
         "isDefaultGateway": true,
         // A Node that is deleted and made again gets another range.
@@ -18,8 +21,7 @@ pub(super) fn configuration(ranges: &[IpNet], mtu: u32) -> String {
         "ipMasq": false,
         "ipam": {
             "type": "host-local",
-            // In /run, so that a power cut leaks no address.
-            "dataDir": "/run/cni/ipam",
+            "dataDir": LEASES,
             "ranges": ranges.iter().map(|range| json!([{"subnet": range}])).collect::<Value>(),
         },
     });

@@ -88,6 +88,13 @@ pub(super) async fn remove_unwanted(spec: &Cluster) {
     }
 }
 
+pub(super) async fn remove_all() {
+    for chain in [METADATA, MASQUERADE, FORWARD] {
+        chain.remove(IPV4).await;
+        chain.remove(IPV6).await;
+    }
+}
+
 fn program_for(address: IpAddr) -> &'static str {
     if address.is_ipv4() { IPV4 } else { IPV6 }
 }

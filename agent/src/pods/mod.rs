@@ -55,6 +55,17 @@ pub async fn keep(root: &Root, revision: &Revision, identity: &Identity) -> Infa
     }
 }
 
+/// Takes away all that [`keep`] and the pods have made of the network.
+pub async fn dismantle(root: &Root) -> Result<()> {
+    firewall::remove_all().await;
+    tunnel::remove().await;
+    if root.follow(cni::PATH).exists() {
+        let _ = crate::host::command::output("ip", &["link", "delete", cni::BRIDGE]).await;
+    }
+    root.remove_tree(cni::LEASES)?;
+    root.remove(cni::PATH)
+}
+
 async fn keep_firewall(root: &Root, spec: &Cluster) -> Infallible {
     let (trouble, mut backoff) = (Trouble::new(root, "pod firewall"), Backoff::new(FIRST_RETRY, RECHECK));
     firewall::remove_unwanted(spec).await;

@@ -10,7 +10,10 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Addon, Assets, BuiltIn, CloudConf, Components, Dns, File, Group, Host, PerArch, Proxy, Registry, Trust};
+use super::{
+    Addon, Assets, BuiltIn, Certificates, CloudConf, Components, Dns, Drift, File, Group, Host, PerArch, Proxy,
+    Registry, Trust,
+};
 
 pub const API_VERSION: &str = "keelson/v1";
 
@@ -43,6 +46,10 @@ pub struct Cluster {
     pub dns: Dns,
     #[serde(default)]
     pub addons: Vec<Addon>,
+    #[serde(default)]
+    pub certificates: Certificates,
+    #[serde(default)]
+    pub drift: Drift,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -156,6 +163,12 @@ impl Cluster {
             IpNet::V4(range) => IpAddr::from(u32::from(range.network()).wrapping_add(offset).to_be_bytes()),
             IpNet::V6(range) => IpAddr::from(u128::from(range.network()).wrapping_add(offset.into()).to_be_bytes()),
         })
+    }
+
+    /// Every file that it pins, of all roles and architectures.
+    pub fn downloads(&self) -> impl Iterator<Item = &super::Download> {
+        let programs_and_images = self.assets.values().chain(&self.images).flat_map(PerArch::all);
+        programs_and_images.chain(self.addons.iter().map(|addon| &addon.download))
     }
 
     pub fn dns_address(&self) -> Option<IpAddr> {

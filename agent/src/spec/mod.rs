@@ -15,6 +15,7 @@ mod problem;
 mod ranges;
 mod read;
 mod starter;
+mod upkeep;
 mod yaml;
 
 pub use addons::{Addon, BuiltIn, CloudConf, Dns};
@@ -28,3 +29,4 @@ pub use problem::{Flaw, Problem};
 pub use ranges::join_ranges;
 pub use read::asset_url;
 pub use starter::starter;
+pub use upkeep::{Certificates, Drift, DriftAction, Period};

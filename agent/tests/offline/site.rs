@@ -168,6 +168,32 @@ impl Site {
         found
     }
 
+    pub fn repair(&self) -> Value {
+        self.run(&["repair", "--root", "root", "--output", "json"]).json()
+    }
+
+    /// The tree under `root`, with the bytes left out that differ between two clean runs: keys, and times.
+    pub fn comparable_tree(&self) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+        let comparable = |(path, entry): (PathBuf, Entry)| {
+            let is_issued =
+                ["crt", "key"].iter().all(|ending| self.path("root").join(path.with_extension(ending)).exists())
+                    && !path.ends_with("ca.crt")
+                    && !path.ends_with("ca.key");
+            let name = path.file_name().unwrap().to_str().unwrap();
+            let has_times = name == "status.json" || name.starts_with(".keelson-");
+            (path, (entry.mode, if is_issued || has_times { Vec::new() } else { entry.bytes }))
+        };
+        self.tree("root").into_iter().map(comparable).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_tree_is(&self, expected: &BTreeMap<PathBuf, (u32, Vec<u8>)>, after: &str) {
+        let found = self.comparable_tree();
+        let differing: Vec<_> =
+            found.keys().chain(expected.keys()).filter(|path| found.get(*path) != expected.get(*path)).collect();
+        assert!(differing.is_empty(), "after {after}: {differing:?}");
+    }
+
     /// Each key of cluster.secrets, by a line that would give it away.
     pub fn secrets(&self) -> Vec<String> {
         let secrets = keelson::state::ClusterSecrets::load_beside(&self.path("cluster.yaml"), NAME).unwrap();

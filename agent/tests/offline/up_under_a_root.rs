@@ -19,10 +19,6 @@ const UNITS: [&str; 8] = [
     "kube-scheduler",
 ];
 
-fn repair(site: &Site) -> serde_json::Value {
-    site.run(&["repair", "--root", "root", "--output", "json"]).json()
-}
-
 fn openssl(site: &Site, arguments: &[&str]) -> String {
     let output =
         Command::new("openssl").args(arguments).current_dir(site.path("root/etc/kubernetes/pki")).output().unwrap();
@@ -65,7 +61,7 @@ fn a_master_gets_the_contracts_tree_and_a_second_run_touches_nothing() {
     }
 
     assert_eq!(site.up("masters", &[]).json()["changed"], 0);
-    assert_eq!(repair(&site)["changed"], 0);
+    assert_eq!(site.repair()["changed"], 0);
     assert_eq!(site.tree("root"), tree);
     assert_eq!(site.run(&["status", "--root", "root", "-o", "json"]).json()["node"], "node-1");
 }
@@ -152,8 +148,8 @@ fn repair_mends_damage_with_the_store_gone() {
     fs::remove_file(site.path("root/etc/systemd/system/multi-user.target.wants/etcd.service")).unwrap();
     fs::write(site.path("root/var/lib/keelson/applied.json"), "{ torn").unwrap();
 
-    assert_eq!(changed(&repair(&site)).len(), 4);
-    assert_eq!(repair(&site)["changed"], 0);
+    assert_eq!(changed(&site.repair()).len(), 4);
+    assert_eq!(site.repair()["changed"], 0);
     for (path, entry) in site.tree("root") {
         let may_differ = path.to_str().is_some_and(|path| {
             path.contains("pki/apiserver.")
@@ -177,7 +173,7 @@ fn when_every_mirror_fails_the_installed_version_stays() {
     site.up("workers", &[]).fails(1, &["kubelet", &new.short()]);
 
     assert_eq!(site.read("root/opt/keelson/bin/kubelet"), "the program kubelet");
-    assert_eq!(repair(&site)["changed"], 0, "the node is still on its old revision");
+    assert_eq!(site.repair()["changed"], 0, "the node is still on its old revision");
     assert!(!site.path("root/etc/motd").exists());
 }
 
@@ -260,7 +256,7 @@ fn a_node_is_not_handed_to_another_cluster_or_role_and_stays_ready() {
     let status = site.run(&["status", "--root", "root", "-o", "json"]).json();
     assert_eq!((&status["state"], &status["node"]), (&"ready".into(), &"node-1".into()));
     assert!(status["reason"].as_str().unwrap().contains("another cluster"), "{status}");
-    assert_eq!(repair(&site)["changed"], 0);
+    assert_eq!(site.repair()["changed"], 0);
 }
 
 fn served_store(site: &Site, is_down: impl Fn(usize) -> bool + Send + Sync + 'static) {

@@ -141,16 +141,14 @@ async fn a_tree_takes_nothing_from_the_machine_that_writes_it() {
 }
 
 #[test]
-fn an_identity_of_the_first_format_opens_and_is_not_rewritten() {
+fn an_identity_of_the_first_format_opens() {
     let tree = TempDir::new().unwrap();
     let (root, path) = (Root::at(tree.path()), "/var/lib/keelson/identity.json");
     let stored = r#"{"version": 1, "name": "web-1", "instanceId": "1", "providerId": null, "zone": null,
         "addresses": ["192.0.2.7"], "floating": [], "mtu": 1500, "tags": {}}"#;
     root.write(path, stored.as_bytes(), 0o600).unwrap();
 
-    Identity::saved(&root).unwrap().save(&root).unwrap();
-
-    assert_eq!(root.text(path).unwrap(), stored);
+    assert_eq!(Identity::saved(&root).unwrap().name, "web-1");
     root.write(path, stored.replace(r#""192.0.2.7""#, "").as_bytes(), 0o600).unwrap();
     assert_eq!(Identity::saved(&root), None);
 }

@@ -92,7 +92,7 @@ fn a_config_drive_is_found_by_its_label_with_no_udev_and_no_network() {
     for (disk, script) in [("iso", MAKE_ISO), ("vfat", MAKE_VFAT)] {
         make_image(folder.path(), script, &lab.create_disk(disk, "1M"));
         host.attach_disk(disk);
-        host.sh(&format!("rm -f /dev/disk/by-id/* {SAVED}")).ok();
+        host.sh(&format!("rm -f /dev/disk/by-id/* {SAVED} /var/lib/keelson/spare/*")).ok();
         let found = host.done(&request("identity", json!({})));
         assert_eq!([&found["name"], &found["instanceId"]], ["pool-a-v1-30-x7", UUID], "{disk}");
         assert_eq!(found["addresses"], json!([host.address]));

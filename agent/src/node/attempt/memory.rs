@@ -1,11 +1,15 @@
 //! What an attempt takes from the node's ledger, and when it writes to it.
 
 use super::Attempt;
+use crate::apply;
 use crate::base::{Error, Result};
 use crate::boot::BootConfig;
-use crate::host::Saved;
+use crate::host::{Saved, own_digest};
 use crate::identity::{Identity, Overrides};
+use crate::node::boot_copy::BootCopy;
 use crate::node::{Desired, Ledger, Run};
+use crate::plan::Paths;
+use crate::plan::paths::BOOT_CONFIG;
 
 impl Attempt<'_> {
     /// What this run was told, over what earlier ones were.
@@ -34,10 +38,43 @@ impl Attempt<'_> {
         }
         desired.save(&self.run.root)?;
         identity.map_or(Ok(()), |identity| identity.save(&self.run.root))?;
-        self.ledger.settled &= self.ledger.pointer.as_ref().is_some_and(|old| old.revision == desired.pointer.revision);
+        if identity.is_some() {
+            BootCopy { text: self.boot_text.clone() }.save(&self.run.root)?;
+        }
+        let old = self.ledger.pointer.as_ref().map(|old| old.revision);
+        if old != Some(desired.pointer.revision) {
+            // A tree is never ready, so there every revision counts.
+            let has_served = std::mem::take(&mut self.ledger.settled) || !self.run.root.is_live();
+            self.ledger.previous = old.filter(|_| has_served).or(self.ledger.previous);
+        }
         self.ledger.role = identity.map(|_| self.boot.role());
         self.ledger.pointer = Some(desired.pointer.clone());
         self.save_ledger()
+    }
+
+    /// A repair puts the boot config back, but what somebody wrote there may be the only copy of a new password.
+    pub(super) fn keep_edited_boot_config(&self) -> Result<()> {
+        let Run { root, goal, dry_run, report, .. } = self.run;
+        match BootConfig::load_with_text(&root.follow(BOOT_CONFIG)) {
+            Ok((edited, text)) if goal.restores() && !dry_run && edited != self.boot => {
+                let aside = format!("{BOOT_CONFIG}.edited");
+                report.warn(format!("{BOOT_CONFIG} had been edited; if that was meant, `keelson up --conf {aside}`"));
+                root.write(aside, text.expose().as_bytes(), 0o600)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Keeps the programs and records of this revision and of the one before, so that a way back needs no download.
+    pub(super) fn prune(&self, desired: &Desired) -> Result<()> {
+        let (root, paths) = (&self.run.root, Paths::new(&self.boot.install_dir));
+        let previous = desired.prune(root, self.ledger.previous)?;
+        let downloads = previous.iter().chain([&desired.revision]).flat_map(|revision| revision.spec.downloads());
+        let kept = downloads.map(|download| download.sha256).chain([own_digest()?]).collect();
+        for folder in apply::prune(root, &paths, &kept)? {
+            tracing::info!("removed {folder}, which neither this revision nor the one before needs");
+        }
+        Ok(())
     }
 }
 
@@ -50,7 +87,7 @@ pub(super) fn ledger_for(run: &Run, boot: &BootConfig) -> Result<Ledger> {
                 "this machine is a node of another cluster ({}, id {}) than the one in {}",
                 pointer.cluster,
                 pointer.cluster_id,
-                run.boot_config.display()
+                run.boot_config_path().display()
             ))
             .fix("use that cluster's boot config, or a fresh machine"))
         }
@@ -59,7 +96,7 @@ pub(super) fn ledger_for(run: &Run, boot: &BootConfig) -> Result<Ledger> {
             Some(role) => Err(Error::invalid(format!(
                 "this node's role is {}, and {} is for the role {}",
                 role.as_str(),
-                run.boot_config.display(),
+                run.boot_config_path().display(),
                 boot.role().as_str()
             ))
             .fix("use a boot config of its own role, or a fresh machine")),

@@ -1,14 +1,15 @@
 //! One attempt to make the node, from its boot config to healthy services. It holds the lock throughout.
 
 mod memory;
+mod renewal;
 mod sources;
 
-use std::sync::Arc;
+use time::OffsetDateTime;
 
 use super::health::Checks;
 use super::status::Stage;
 use super::volumes::Volumes;
-use super::{Access, Desired, Goal, Ledger, Run, lock, preflight};
+use super::{Access, Desired, Drift, Goal, Ledger, Run, lock, preflight};
 use crate::apply::{Applier, Change, Issuer};
 use crate::assets::{Depth, Fetcher};
 use crate::base::{Error, Result, Secret};
@@ -16,6 +17,7 @@ use crate::boot::BootConfig;
 use crate::host::{Saved, own_digest, resolver, systemd};
 use crate::identity::{self, Identity};
 use crate::join::{ControlPlane, Grant};
+use crate::pki::Validity;
 use crate::plan::{self, Machine, Node, Paths, Step, paths};
 use crate::state::{Logins, Pointer};
 use crate::{etcd, join};
@@ -29,17 +31,19 @@ struct Attempt<'a> {
     boot_text: Secret,
     ledger: Ledger,
     applier: Applier<'a>,
-    /// A worker's way to the masters.
-    control_plane: Option<Arc<ControlPlane>>,
     grant: Option<Grant>,
     /// The first error that was put off until the services have been started.
     put_off: Option<Error>,
 }
 
 impl Run {
-    pub(super) async fn attempt(&self) -> Result<Pointer> {
+    pub async fn attempt(&self) -> Result<Pointer> {
+        // A run that is refused makes no folder to lock.
+        self.read_boot_config()?;
+        // The daemon's look must not take a run that is under way for drift.
+        let _lock = if self.dry_run && self.goal.is_by_hand() { None } else { Some(lock::acquire(&self.root).await?) };
+        // The run that held the lock may have brought another.
         let (boot, boot_text) = self.read_boot_config()?;
-        let _lock = if self.dry_run { None } else { Some(lock::acquire(&self.root).await?) };
         self.announcer.status.replace_with(|status| super::Status {
             cluster: Some(boot.cluster.clone()),
             group: Some(boot.group.clone()),
@@ -50,13 +54,12 @@ impl Run {
             run: self,
             ledger: memory::ledger_for(self, &boot)?,
             applier: Applier::new(&self.root, self.dry_run, &self.report)?,
-            control_plane: ControlPlane::new(&self.root, &boot).map(Arc::new),
             grant: Grant::load(&self.root)?,
             boot,
             boot_text,
             put_off: None,
         };
-        attempt.make_node().await
+        if self.goal == Goal::Renew { attempt.renew().await } else { attempt.make_node().await }
     }
 }
 
@@ -73,13 +76,19 @@ impl Attempt<'_> {
         let access = self.access(&desired)?;
 
         run.announcer.progress(Stage::Identity, "finding out which machine this is");
-        let identity = identity::resolve(root, spec, &self.overrides(), &access.http, access.cloud.as_ref()).await?;
+        let identity = match Identity::saved(root).filter(|_| run.goal.is_upkeep()) {
+            None => identity::resolve(root, spec, &self.overrides(), &access.http, access.cloud.as_ref()).await?,
+            saved => saved,
+        };
         run.announcer.status.borrow_mut().node = identity.as_ref().map(|identity| identity.name.clone());
         if root.is_live() {
+            run.announcer.status.borrow_mut().volumes = desired.mount_points()?;
+            self.go_on_if_settled(check_clock(&desired))?;
             let checked = preflight::check(root, spec, group, self.ledger.pointer.is_none());
             self.go_on_if_settled(checked.map(|warnings| warnings.into_iter().for_each(|text| run.report.warn(text))))?;
         }
         self.save_ledger()?;
+        self.keep_edited_boot_config()?;
         self.start_daemon().await?;
 
         run.announcer.progress(Stage::Install, "fetching assets and mounting volumes");
@@ -104,6 +113,7 @@ impl Attempt<'_> {
         let member = member.or(etcd::Seat::load(root)?.map(|seat| seat.member));
         let steps = self.plan(&desired, identity.as_ref(), member.as_deref())?;
         self.applier.configure(&steps, &self.issuer(&desired)).await?;
+        self.applier.report_strays(&steps);
         let Some(identity) = identity.as_ref() else {
             run.report.warn(format!(
                 "no identity was given, so this is an image: delete {} before you share it",
@@ -112,9 +122,9 @@ impl Attempt<'_> {
             run.announcer.ready();
             return Ok(desired.pointer);
         };
-        let checks = Checks { run, desired: &desired, identity, access: &access, grant: self.grant.as_ref() };
-        let started = self.applier.start(&steps, &checks, (run.goal == Goal::Boot).then_some(DAEMON)).await;
-        self.put_off.take().map_or(started, Err)?;
+        let checks = self.checks(&desired, identity, &access);
+        let started = self.applier.start(&steps, &checks, (!run.goal.is_by_hand()).then_some(DAEMON)).await;
+        self.put_off.clone().map_or(started, Err)?;
         if acts {
             checks.all_running().await?;
             self.ledger.settled = true;
@@ -123,11 +133,31 @@ impl Attempt<'_> {
                 etcd::Member::new(root, &desired, identity, &access, &run.report)?.shrink().await?;
             }
         }
+        if !run.dry_run
+            && let Err(error) = self.prune(&desired)
+        {
+            run.report.warn(format!("old revisions stay: {}", error.message));
+        }
+        self.record_drift();
         run.announcer.ready();
-        if run.goal == Goal::Boot {
+        if acts && !run.goal.is_by_hand() {
             self.applier.restart_itself(DAEMON).await?;
         }
         Ok(desired.pointer)
+    }
+
+    fn checks<'c>(&'c self, desired: &'c Desired, identity: &'c Identity, access: &'c Access) -> Checks<'c> {
+        let may_be_cut_off = self.run.goal.restores() && self.ledger.settled && desired.keys().is_none();
+        Checks { run: self.run, desired, identity, access, grant: self.grant.as_ref(), may_be_cut_off }
+    }
+
+    fn record_drift(&self) {
+        let Run { root, goal, dry_run, report, .. } = self.run;
+        if root.is_live() && !(*dry_run && goal.is_by_hand()) {
+            let mended = || Drift { changes: Vec::new(), strays: report.strays() };
+            // Failing to tell must not fail the run.
+            let _ = if *dry_run { Drift::found_by(report) } else { mended() }.save(root);
+        }
     }
 
     /// On a revision that the node has been ready on, a fault beside etcd's own must not keep etcd down.
@@ -148,7 +178,7 @@ impl Attempt<'_> {
     /// A run by hand on a new machine: gossip must be up before etcd, and before a worker can find a master.
     async fn start_daemon(&self) -> Result<()> {
         let run = self.run;
-        if !run.root.is_live() || run.dry_run || run.goal == Goal::Boot {
+        if !run.root.is_live() || run.dry_run || !run.goal.is_by_hand() {
             return Ok(());
         }
         if systemd::states(&[DAEMON]).await?.values().all(systemd::UnitState::is_running) {
@@ -174,7 +204,7 @@ impl Attempt<'_> {
     }
 
     async fn join(&mut self, desired: &Desired, identity: &Identity) -> Result<()> {
-        let Some(control_plane) = &self.control_plane else { return Ok(()) };
+        let Some(control_plane) = ControlPlane::new(&self.run.root, &self.boot) else { return Ok(()) };
         let Some(reason) = join::reason_to_join(self.grant.as_ref(), desired, identity) else { return Ok(()) };
         if !self.run.dry_run {
             self.run.announcer.progress(Stage::Etcd, "joining the cluster");
@@ -183,6 +213,7 @@ impl Attempt<'_> {
                     grant.save(&self.run.root)?;
                     self.grant = Some(grant);
                 }
+                Err(error) if self.run.goal == Goal::Renew => return Err(error),
                 Err(error) if error.is_passing() && self.grant.as_ref().is_some_and(|grant| grant.is_for(identity)) => {
                     self.run.report.warn(format!("going on with the certificates at hand: {}", error.message));
                     return Ok(());
@@ -213,16 +244,23 @@ impl Attempt<'_> {
         steps.insert(0, self.boot_config_step());
         self.applier.add_removals(&mut steps)?;
 
-        let service = |step: &Step| matches!(step, Step::Service(_)).then(|| step.label().1.to_owned());
-        self.run.announcer.status.borrow_mut().services = steps.iter().filter_map(service).collect();
+        let mut status = self.run.announcer.status.borrow_mut();
+        status.services = steps.iter().filter_map(Step::service).map(|service| service.name.to_owned()).collect();
+        status.certificates = steps.iter().filter_map(Step::certificate_file).collect();
         Ok(steps)
     }
 
     fn issuer<'i>(&'i self, desired: &'i Desired) -> Issuer<'i> {
         match (desired.keys(), &self.grant) {
-            (Some(keys), _) => Issuer::Own(&keys.cas),
+            (Some(keys), _) => Issuer::Own(&keys.cas, desired.revision.spec.certificates.lifetime.0),
             (None, Some(grant)) => Issuer::Granted(&grant.certificates),
             (None, None) => Issuer::Nobody,
         }
     }
+}
+
+/// Before its CA began, nothing in the cluster can be verified.
+fn check_clock(desired: &Desired) -> Result<()> {
+    let validity = desired.revision.cas.cluster.first().and_then(|pem| Validity::of(pem));
+    validity.map_or(Ok(()), |validity| validity.check_begun("the cluster's CA", OffsetDateTime::now_utc()))
 }

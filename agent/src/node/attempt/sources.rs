@@ -5,13 +5,14 @@ use std::sync::Arc;
 use super::Attempt;
 use crate::base::{Error, Result};
 use crate::node::{Access, Desired, Goal};
-use crate::store::{Store, StoreUrl};
+use crate::spec::Role;
+use crate::store::Store;
 
 impl Attempt<'_> {
     pub(super) async fn revision(&self) -> Result<Desired> {
         let (root, boot, ledger) = (&self.run.root, &self.boot, &self.ledger);
         let saved = Desired::saved(root, boot, ledger).await;
-        let stays = self.run.goal == Goal::Repair || (self.run.goal == Goal::Boot && ledger.settled);
+        let stays = self.run.goal.restores() || (self.run.goal == Goal::Boot && ledger.settled);
         let at_boot = || Access::at_boot(boot, &self.run.sessions).map(|access| self.stores(&access));
         match (saved, &ledger.pointer) {
             (Some(saved), _) if stays => Ok(saved),
@@ -20,7 +21,7 @@ impl Attempt<'_> {
                 let anchor = Desired::anchor(boot, None, ledger.highest_sequence);
                 let newest = Desired::newest(root, boot, &anchor, &at_boot()?).await;
                 // Only the daemon can hear of a master.
-                if self.control_plane.is_some() && newest.as_ref().is_err_and(Error::is_passing) {
+                if boot.role() == Role::Worker && newest.as_ref().is_err_and(Error::is_passing) {
                     self.start_daemon().await?;
                 }
                 newest
@@ -48,14 +49,6 @@ impl Attempt<'_> {
     }
 
     pub(super) fn stores(&self, access: &Access) -> Vec<Arc<dyn Store>> {
-        let masters =
-            self.control_plane.clone().filter(|masters| self.run.root.is_live() || !masters.candidates().is_empty());
-        // A file:// store is on the operator's machine, unless it is on this one too.
-        let is_here = |_: &Arc<dyn Store>| {
-            masters.is_none() || !self.boot.state.as_ref().is_some_and(StoreUrl::is_missing_folder)
-        };
-        let own = access.store.clone().filter(is_here);
-        let masters = masters.or_else(|| self.control_plane.clone().filter(|_| own.is_none()));
-        own.into_iter().chain(masters.map(|masters| masters as Arc<dyn Store>)).collect()
+        access.stores(&self.run.root, &self.boot)
     }
 }

@@ -9,6 +9,7 @@ mod network;
 mod outside;
 mod paths;
 mod trust;
+mod upkeep;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -23,9 +24,11 @@ pub fn cluster(root: &Field, folder: &Path) -> Cluster {
     let [
         api_version, name, cloud, kubernetes, network, api, openstack, etcd, gossip, ports,
         groups, assets, images, components, files, host, proxy, trust, registries, dns, addons,
+        certificates, drift,
     ] = root.fields([
         "apiVersion", "name", "cloud", "kubernetes", "network", "api", "openstack", "etcd", "gossip", "ports",
         "groups", "assets", "images", "components", "files", "host", "proxy", "trust", "registries", "dns", "addons",
+        "certificates", "drift",
     ]);
     api_version.required(&format!("add `apiVersion: {API_VERSION}`")).parse(known_api_version);
     let cloud = read_cloud(&cloud);
@@ -54,6 +57,8 @@ pub fn cluster(root: &Field, folder: &Path) -> Cluster {
         registries: outside::registries(&registries),
         dns: addons::dns(&dns),
         addons: addons::manifests(&addons),
+        certificates: upkeep::certificates(&certificates),
+        drift: upkeep::drift(&drift),
         network,
         etcd,
         groups,

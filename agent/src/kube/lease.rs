@@ -1,4 +1,4 @@
-//! Which master applies the add-ons: the holder of a Lease.
+//! A job that one master does at a time: the holder of a Lease.
 //!
 //! The Lease also records the newest revision that has been applied, so a master that is still on an
 //! older one never undoes it. Expiry goes by the watcher's own clock, so masters' clocks need not agree.
@@ -8,11 +8,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+use super::Kube;
 use crate::base::{Result, timestamp};
-use crate::kube::Kube;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
-const NAME: &str = "keelson-addons";
 const SEQUENCE: &str = "keelson/sequence";
 const RENEWED: &str = "keelson/renewed";
 const TERM: Duration = Duration::from_secs(30);
@@ -20,8 +19,9 @@ const RENEWAL: Duration = Duration::from_secs(10);
 /// While the API is starting.
 const RETRY: Duration = Duration::from_secs(1);
 
-pub(super) struct Lease<'a> {
+pub struct Lease<'a> {
     kube: &'a Kube,
+    name: &'a str,
     master: &'a str,
     sequence: u64,
     /// The Lease's last version, and since when it has been that.
@@ -29,17 +29,18 @@ pub(super) struct Lease<'a> {
 }
 
 impl<'a> Lease<'a> {
-    pub fn new(kube: &'a Kube, master: &'a str, sequence: u64) -> Self {
-        Self { kube, master, sequence, seen: (Value::Null, Instant::now()) }
+    /// `sequence` is 0 for a job that does not depend on the revision.
+    pub fn new(kube: &'a Kube, name: &'a str, master: &'a str, sequence: u64) -> Self {
+        Self { kube, name, master, sequence, seen: (Value::Null, Instant::now()) }
     }
 
     pub async fn acquire(&mut self) {
         loop {
             match self.claim().await {
                 Ok(true) => return,
-                Ok(false) => sleep(RENEWAL).await,
+                Ok(false) => sleep(RENEWAL / 2).await,
                 Err(error) => {
-                    tracing::debug!("the add-ons wait: {}", error.message);
+                    tracing::debug!("the Lease {} cannot be had: {}", self.name, error.message);
                     sleep(RETRY).await;
                 }
             }
@@ -56,10 +57,22 @@ impl<'a> Lease<'a> {
         }
     }
 
+    /// Lets the next master begin at once. If that fails, the Lease runs out.
+    pub async fn release(self) {
+        let path = format!("{LEASES}/{}", self.name);
+        if let Ok(Some(found)) = self.kube.get(&path).await
+            && found["spec"]["holderIdentity"] == self.master
+        {
+            let version = &found["metadata"]["resourceVersion"];
+            let freed = json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": null}});
+            let _ = self.kube.merge(&path, &freed).await;
+        }
+    }
+
     async fn claim(&mut self) -> Result<bool> {
-        let path = format!("{LEASES}/{NAME}");
+        let path = format!("{LEASES}/{}", self.name);
         let mut ours = json!({
-            "metadata": {"name": NAME, "annotations": {SEQUENCE: self.sequence.to_string(), RENEWED: timestamp()}},
+            "metadata": {"name": self.name, "annotations": {SEQUENCE: self.sequence.to_string(), RENEWED: timestamp()}},
             "spec": {"holderIdentity": self.master, "leaseDurationSeconds": TERM.as_secs()},
         });
         let Some(found) = self.kube.get(&path).await? else {
@@ -80,7 +93,8 @@ impl<'a> Lease<'a> {
 
 fn may_take(lease: &Value, master: &str, sequence: u64, unchanged_for: Duration) -> bool {
     let applied = lease["metadata"]["annotations"][SEQUENCE].as_str().and_then(|text| text.parse().ok()).unwrap_or(0);
-    let is_free = lease["spec"]["holderIdentity"] == master || unchanged_for >= TERM;
+    let holder = &lease["spec"]["holderIdentity"];
+    let is_free = holder.is_null() || holder == master || unchanged_for >= TERM;
     sequence > applied || (sequence == applied && is_free)
 }
 

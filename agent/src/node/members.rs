@@ -5,13 +5,16 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::base::Document;
-use crate::host::Saved;
+use crate::host::{Care, Saved};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Members {
     pub members: Vec<Member>,
     /// What gossip finds wrong, such as a port on which no peer answers.
     pub problems: Vec<String>,
+    /// Refused packets since gossip started.
+    #[serde(default)]
+    pub dropped: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,4 +32,5 @@ impl Document for Members {
 impl Saved for Members {
     const PATH: &str = "/run/keelson/members.json";
     const MODE: u32 = 0o644;
+    const CARE: Care = Care::Plain;
 }

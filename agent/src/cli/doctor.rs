@@ -1,0 +1,61 @@
+//! `keelson doctor`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{Output, status};
+use crate::base::{Error, Result, unix_seconds};
+use crate::diagnosis::{self, Finding, Level, Overview, Scrubber};
+use crate::node::{Known, own_boot_config};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also write a support archive, with no secret in it [default: keelson-bundle-TIME.tar.gz]
+    #[arg(long, value_name = "FILE")]
+    bundle: Option<Option<PathBuf>>,
+}
+
+pub async fn run(args: Args, output: Output) -> Result<()> {
+    let root = super::up::live_root()?;
+    let (overview, boot) = (Overview::gather(&root).await?, own_boot_config(&root).ok());
+    let known = match &boot {
+        Some(boot) => Known::read(&root, boot).await,
+        None => None,
+    };
+    let scrubber = Scrubber::of_node(&root, known.as_ref());
+    let findings = diagnosis::examine(&root, boot.as_ref(), known.as_ref(), &overview, &scrubber).await;
+    let text: String = findings.iter().map(describe).collect();
+    let problems = findings.iter().filter(|finding| finding.level == Level::Problem).count();
+
+    let bundle =
+        args.bundle.map(|path| path.unwrap_or_else(|| format!("keelson-bundle-{}.tar.gz", unix_seconds()).into()));
+    let mut written = Ok(());
+    if let Some(path) = &bundle {
+        let reports = [("status.json", format!("{:#}\n", status::as_json(&overview))), ("doctor.txt", text.clone())];
+        let reports = reports.map(|(name, text)| (name.to_owned(), text)).into();
+        written = diagnosis::write_bundle(path, &root, &overview, &scrubber, reports).await;
+    }
+    // On a full disk the findings matter most.
+    let bundle = bundle.filter(|_| written.is_ok()).map(|path| path.display().to_string());
+    let result = json!({"problems": problems, "findings": findings, "bundle": bundle});
+    output.print(&result, || text + &bundle.map(|path| format!("wrote {path}\n")).unwrap_or_default())?;
+    written?;
+    match problems {
+        0 => Ok(()),
+        1 => Err(Error::lasting("this node has a problem")),
+        _ => Err(Error::lasting(format!("this node has {problems} problems"))),
+    }
+}
+
+fn describe(finding: &Finding) -> String {
+    let level = match finding.level {
+        Level::Problem => "PROBLEM",
+        Level::Warning => "warning",
+        Level::Ok => "ok",
+    };
+    let log = finding.log.iter().map(|line| format!("| {line}"));
+    let below = log.chain(finding.fix.iter().map(|fix| format!("fix: {fix}")));
+    let head = format!("{level:<8} {:<12} {}\n", finding.check, finding.message);
+    below.fold(head, |text, line| format!("{text}{:9}{line}\n", ""))
+}

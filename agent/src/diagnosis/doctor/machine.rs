@@ -1,0 +1,140 @@
+//! Causes on this machine: services, disks, the hosts file and drift.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Duration;
+
+use indicatif::HumanBytes;
+use keelson_gossip::{Names, Problem, hosts};
+use nix::sys::statvfs::statvfs;
+
+use super::{Finding, Patient};
+use crate::apply::Report;
+use crate::base::Error;
+use crate::diagnosis::Overview;
+use crate::diagnosis::overview::is_down;
+use crate::host::{mounts, systemd};
+use crate::node::{Drift, Goal, Run, Sessions, State};
+use crate::plan::paths::{ETCD_DATA, KUBERNETES, STATE};
+
+const LOG_LINES: usize = 8;
+const RECENTLY: Duration = Duration::from_mins(10);
+const FULL: u64 = 16 << 20;
+const DRIFT_LIMIT: Duration = Duration::from_secs(60);
+/// Found afresh here, so the daemon's older word on them is left out.
+const OWN_TOPICS: [&str; 2] = ["drift", "stray"];
+
+pub(super) fn state(overview: &Overview) -> Vec<Finding> {
+    let status = &overview.status;
+    let mut findings = vec![match status.state {
+        State::Ready => Finding::ok("node", "ready"),
+        _ => Finding::problem("node", Error { fix: status.fix.clone(), ..Error::lasting(&status.reason) }),
+    }];
+    for problem in overview.problems.iter().filter(|problem| !OWN_TOPICS.contains(&problem.topic.as_str())) {
+        let line = problem.to_string();
+        let (message, fix) = line.split_once("; fix: ").map_or((&*line, None), |(message, fix)| (message, Some(fix)));
+        findings.push(Finding::problem("daemon", Error { fix: fix.map(str::to_owned), ..Error::lasting(message) }));
+    }
+    findings
+}
+
+pub(super) async fn examine(patient: &Patient<'_>) -> Vec<Finding> {
+    [services(patient).await, disks(patient), hosts_file(patient), drift(patient).await].into_iter().flatten().collect()
+}
+
+async fn services(patient: &Patient<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (name, state) in &patient.overview.services {
+        let what = match state.has_crashed_within(RECENTLY) {
+            true => format!("{name} has crashed, and its count of restarts is {}", state.restarts),
+            false if state.is_running() => continue,
+            false => format!("{name} is {}", state.active),
+        };
+        let error = Error::lasting(what).fix(format!(
+            "see `journalctl -u {name}`; `keelson repair` mends its files, and a flag is corrected in cluster.yaml"
+        ));
+        let finding =
+            if is_down(state) { Finding::problem("service", error) } else { Finding::warning("service", error) };
+        findings.push(Finding { log: systemd::last_lines(name, LOG_LINES).await, ..finding });
+    }
+    if findings.is_empty() && !patient.overview.services.is_empty() {
+        findings.push(Finding::ok("service", format!("all {} are running", patient.overview.services.len())));
+    }
+    findings
+}
+
+fn disks(patient: &Patient<'_>) -> Vec<Finding> {
+    let mounts = mounts::all().unwrap_or_default();
+    let folders =
+        [STATE, KUBERNETES, &patient.boot.install_dir, ETCD_DATA, "/var/lib/kubelet", "/var/lib/containerd", "/run"];
+    let holders = folders.iter().filter_map(|folder| mounts::holding(&mounts, &patient.root.follow(folder)));
+    let points: BTreeSet<_> = holders.map(|mount| (&mount.point, mount.read_only)).collect();
+    points.into_iter().filter_map(|(point, is_read_only)| disk(point, is_read_only)).collect()
+}
+
+fn disk(point: &Path, is_read_only: bool) -> Option<Finding> {
+    let (found, name) = (statvfs(point).ok()?, point.display());
+    let [free, size] =
+        [found.blocks_available(), found.blocks()].map(|blocks| blocks.saturating_mul(found.fragment_size()));
+    let space = format!("{name} has {} free of {}", HumanBytes(free), HumanBytes(size));
+    let fix = format!("free some space (`du -xh --max-depth=2 {name}` shows what takes it), or grow the disk");
+    Some(if is_read_only {
+        let fix = "`dmesg` tells whether a disk fault made it so; check the filesystem, and mount it read-write";
+        Finding::problem("disk", Error::lasting(format!("{name} is read-only")).fix(fix))
+    } else if found.files() > 0 && found.files_available() == 0 {
+        Finding::problem(
+            "disk",
+            Error::lasting(format!("{name} is full: it has no inode left")).fix("remove some files"),
+        )
+    } else if free < FULL.min(size / 10) {
+        Finding::problem("disk", Error::lasting(format!("{space}: it is full")).fix(fix))
+    } else if free < size / 10 {
+        Finding::warning("disk", Error::lasting(format!("{space}; kubelet evicts pods below a tenth")).fix(fix))
+    } else {
+        Finding::ok("disk", space)
+    })
+}
+
+/// From the file alone, so that it works with the daemon down.
+fn hosts_file(patient: &Patient<'_>) -> Vec<Finding> {
+    let bytes = patient.root.read("/etc/hosts").ok().flatten().unwrap_or_default();
+    let (file, mut names) = (String::from_utf8_lossy(&bytes), Names::new());
+    let block = file.lines().skip_while(|line| !line.starts_with("# BEGIN keelson"));
+    for mut words in block.take_while(|line| !line.starts_with("# END keelson")).map(str::split_whitespace) {
+        if let Some(address) = words.next().and_then(|word| word.parse().ok()) {
+            words.for_each(|name| names.entry(name.into()).or_default().push(address));
+        }
+    }
+    let shadow = |(name, address)| {
+        let line = Problem::DefinedOutside { name, address }.to_string();
+        let (message, _) = line.rsplit_once("; ").unwrap_or((&line, ""));
+        Finding::problem(
+            "hosts",
+            Error::lasting(message).fix("remove that line from /etc/hosts, and from what writes it"),
+        )
+    };
+    let mut findings: Vec<_> = hosts::conflicts(&bytes, &names).into_iter().map(shadow).collect();
+    if findings.is_empty() && !names.is_empty() {
+        findings.push(Finding::ok("hosts", format!("no other line shadows keelson's {} names", names.len())));
+    }
+    findings
+}
+
+async fn drift(patient: &Patient<'_>) -> Vec<Finding> {
+    if patient.known.is_none() {
+        return Vec::new();
+    }
+    let mut run = Run::of_node(Goal::Repair, patient.root, true, &Sessions::default());
+    run.report = Report::quiet();
+    let outcome = tokio::time::timeout(DRIFT_LIMIT, run.attempt()).await;
+    if let Err(error) =
+        outcome.unwrap_or_else(|_| Err(Error::passing("comparing the node with its revision took too long")))
+    {
+        return vec![Finding::problem("drift", error)];
+    }
+    let problems = Drift::found_by(&run.report).problems();
+    match problems.is_empty() {
+        true => vec![Finding::ok("drift", "every byte is as the revision says")],
+        false => problems.into_iter().map(|(topic, error)| Finding::problem(topic, error)).collect(),
+    }
+}

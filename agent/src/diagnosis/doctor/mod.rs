@@ -1,0 +1,104 @@
+//! Looks for the causes of trouble, on a node in any state: one that never came up knows only its boot config.
+
+mod machine;
+mod outside;
+mod peers;
+
+use std::time::{Duration, SystemTime};
+
+use reqwest::Response;
+use serde::Serialize;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc2822;
+
+use super::{Overview, Scrubber};
+use crate::base::{Error, Result, timestamp_of};
+use crate::boot::BootConfig;
+use crate::host::Root;
+use crate::net::CLOCK_FIX;
+use crate::node::Known;
+
+/// Leader elections and tokens suffer from more.
+const MOST_SKEW: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Problem,
+    /// Does no harm yet.
+    Warning,
+    Ok,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub level: Level,
+    pub message: String,
+    pub fix: Option<String>,
+    /// A service's last lines.
+    pub log: Vec<String>,
+}
+
+impl Finding {
+    fn ok(check: &'static str, message: impl Into<String>) -> Self {
+        Self { check, level: Level::Ok, message: message.into(), fix: None, log: Vec::new() }
+    }
+
+    fn problem(check: &'static str, error: Error) -> Self {
+        Self { level: Level::Problem, fix: error.fix, ..Self::ok(check, error.message) }
+    }
+
+    fn warning(check: &'static str, error: Error) -> Self {
+        Self { level: Level::Warning, ..Self::problem(check, error) }
+    }
+
+    fn of(check: &'static str, outcome: Result<String>) -> Self {
+        outcome.map_or_else(|error| Self::problem(check, error), |message| Self::ok(check, message))
+    }
+}
+
+struct Patient<'a> {
+    root: &'a Root,
+    boot: &'a BootConfig,
+    known: Option<&'a Known>,
+    overview: &'a Overview,
+}
+
+/// The worst first.
+pub async fn examine(
+    root: &Root,
+    boot: Option<&BootConfig>,
+    known: Option<&Known>,
+    overview: &Overview,
+    scrubber: &Scrubber,
+) -> Vec<Finding> {
+    let mut findings = machine::state(overview);
+    if let Some(boot) = boot {
+        let patient = Patient { root, boot, known, overview };
+        let (own, outside, peers) =
+            tokio::join!(machine::examine(&patient), outside::examine(&patient), peers::examine(&patient));
+        findings.extend([own, outside, peers].into_iter().flatten());
+    }
+    for finding in &mut findings {
+        let texts = [&mut finding.message].into_iter().chain(&mut finding.fix).chain(&mut finding.log);
+        texts.for_each(|text| *text = scrubber.scrub(text));
+    }
+    findings.sort_by_key(|finding| finding.level);
+    findings
+}
+
+/// Compares this machine's clock with the `Date` of an answer that has just come from `whom`.
+fn clock(whom: &str, response: &Response) -> Option<Finding> {
+    let date = response.headers().get(reqwest::header::DATE)?.to_str().ok()?;
+    let (theirs, ours) = (SystemTime::from(OffsetDateTime::parse(date, &Rfc2822).ok()?), SystemTime::now());
+    let (skew, side) =
+        theirs.duration_since(ours).map_or_else(|ahead| (ahead.duration(), "ahead of"), |by| (by, "behind"));
+    if skew <= MOST_SKEW {
+        return Some(Finding::ok("clock", format!("agrees with that of {whom}")));
+    }
+    let skew = humantime::format_duration(Duration::from_mins((skew.as_secs() + 30) / 60));
+    let (ours, theirs) = (timestamp_of(ours), timestamp_of(theirs));
+    let message = format!("this machine's clock ({ours}) is {skew} {side} that of {whom} ({theirs})");
+    Some(Finding::problem("clock", Error::lasting(message).fix(CLOCK_FIX)))
+}

@@ -1,0 +1,114 @@
+//! Causes on the way out: DNS, the proxy, the cloud, the store and the mirrors.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use reqwest::{Method, StatusCode};
+use tokio::time::timeout;
+use url::{Host, Url};
+
+use super::{Finding, Level, Patient, clock};
+use crate::base::{Error, Result};
+use crate::net::{self, Http};
+use crate::node::{Access, Desired, Sessions, State};
+use crate::state::Pointer;
+use crate::store::StoreUrl;
+
+const LIMIT: Duration = Duration::from_secs(20);
+
+pub(super) async fn examine(patient: &Patient<'_>) -> Vec<Finding> {
+    let sessions = Sessions::default();
+    let access =
+        patient.known.map_or_else(|| Access::at_boot(patient.boot, &sessions), |known| known.access(&sessions));
+    let access = match access {
+        Ok(access) => access,
+        Err(error) => return vec![Finding::problem("store", error)],
+    };
+    let servers = servers(patient, &access);
+    let (store, probes) =
+        tokio::join!(store(patient, &access), join_all(servers.values().map(|server| probe(&access, server))));
+    store.into_iter().chain(probes.into_iter().flatten()).collect()
+}
+
+struct Server {
+    url: Url,
+    check: &'static str,
+    /// A ready node needs a mirror only to mend a program.
+    level: Level,
+}
+
+/// One address of each origin.
+fn servers(patient: &Patient<'_>, access: &Access) -> BTreeMap<String, Server> {
+    let revision = patient.known.map(|known| &known.desired.revision).filter(|revision| !revision.assets_in_store);
+    let level = if patient.overview.status.state == State::Ready { Level::Warning } else { Level::Problem };
+    let mirrors = revision.iter().flat_map(|revision| revision.spec.downloads()).flat_map(|download| &download.urls);
+    let mut all: Vec<_> = mirrors.map(|url| Server { url: url.clone(), check: "mirror", level }).collect();
+    if let Some(StoreUrl::Web(url)) = &patient.boot.state {
+        all.push(Server { url: url.clone(), check: "store", level: Level::Problem });
+    }
+    all.extend(access.cloud.iter().map(|cloud| Server {
+        url: cloud.credentials().auth_url().clone(),
+        check: "cloud",
+        level: Level::Problem,
+    }));
+    all.into_iter()
+        .filter(|server| server.url.has_host())
+        .map(|server| (server.url.origin().ascii_serialization(), server))
+        .collect()
+}
+
+/// Any answer from the server itself will do: this is about the way there.
+async fn probe(access: &Access, server: &Server) -> Vec<Finding> {
+    let Server { url, level, .. } = server;
+    let (origin, is_proxied) = (url.origin().ascii_serialization(), access.policy.uses_proxy_for(url));
+    let named = url.host().filter(|host| matches!(host, Host::Domain(_)) && !is_proxied).map(|host| host.to_string());
+    let resolving = async {
+        let name = named.as_deref()?;
+        Some(matches!(timeout(LIMIT, tokio::net::lookup_host((name, 0))).await, Ok(Ok(_))))
+    };
+    let asking = in_time(&origin, async {
+        // The cloud's credentials may bring a CA of their own.
+        let http = access.cloud.as_ref().filter(|_| server.check == "cloud").map_or(&access.http, |cloud| cloud.http());
+        let response = http.send(http.request(Method::HEAD, url.clone())).await?;
+        let status = response.status();
+        match is_proxied && (status == StatusCode::PROXY_AUTHENTICATION_REQUIRED || net::is_passing_status(status)) {
+            true => Err(Http::status_error(response).await.or_fix("check that the proxy admits and reaches that host")),
+            false => Ok(response),
+        }
+    });
+    let (resolves, answer) = tokio::join!(resolving, asking);
+    let check = if is_proxied {
+        "proxy"
+    } else if resolves == Some(false) {
+        "dns"
+    } else {
+        server.check
+    };
+    match answer {
+        Err(error) => vec![Finding { level: *level, ..Finding::problem(check, error) }],
+        Ok(response) => {
+            let resolved = named.map(|name| Finding::ok("dns", format!("{name} resolves")));
+            let reached = Finding::ok(check, format!("{origin} answers"));
+            [resolved, Some(reached), clock(&origin, &response)].into_iter().flatten().collect()
+        }
+    }
+}
+
+async fn store(patient: &Patient<'_>, access: &Access) -> Vec<Finding> {
+    let anchor = Desired::anchor(patient.boot, patient.known.map(|known| &known.desired), 0);
+    let mut findings = Vec::new();
+    for store in access.stores(patient.root, patient.boot) {
+        let pointer = in_time(&store.describe(), Pointer::fetch(store.as_ref(), &anchor)).await;
+        let says = |pointer: Pointer| format!("{} has revision {}", store.describe(), pointer.revision.short());
+        findings.push(Finding::of("store", pointer.map(says)));
+    }
+    findings
+}
+
+async fn in_time<T>(whom: &str, asking: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(LIMIT, asking).await.unwrap_or_else(|_| {
+        Err(Error::passing(format!("{whom} has not answered in {} s", LIMIT.as_secs()))
+            .fix("check the route, the security groups, DNS and the network's MTU"))
+    })
+}

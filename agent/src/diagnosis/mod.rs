@@ -1,0 +1,18 @@
+//! What a node says about itself. Nothing here changes it.
+//!
+//! ```text
+//! overview (what is known already) -> status, console, events, metrics
+//! doctor (asks around for causes)  -> bundle
+//! ```
+
+mod bundle;
+mod doctor;
+mod metrics;
+mod overview;
+mod scrubber;
+
+pub use bundle::write_bundle;
+pub use doctor::{Finding, Level, examine};
+pub use metrics::metrics;
+pub use overview::{Overview, Problem};
+pub use scrubber::Scrubber;

@@ -1,0 +1,152 @@
+//! How the node is right now: its last run's word, checked against systemd, and what the daemon has noted.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use time::OffsetDateTime;
+
+use crate::base::{Digest, Error, Result, timestamp_of};
+use crate::host::systemd::{self, UnitState};
+use crate::host::{Root, Saved};
+use crate::node::{Drift, EtcdMember, Members, State, Status, Troubles, Vitals};
+use crate::pki::Validity;
+use crate::plan::paths::{BOOT_CONFIG, CA};
+use crate::volume;
+
+/// A service that has stayed up for so long is no longer crashing.
+const STEADY: Duration = Duration::from_secs(20);
+const CRASHES_IN_A_LOOP: u64 = 3;
+/// Nothing renews a CA, so its end is told well ahead.
+const CA_NOTICE: time::Duration = time::Duration::days(90);
+
+pub struct Overview {
+    pub status: Status,
+    pub services: BTreeMap<String, UnitState>,
+    /// Whether each is mounted.
+    pub volumes: BTreeMap<String, bool>,
+    pub certificates: BTreeMap<String, Validity>,
+    pub etcd: Vec<EtcdMember>,
+    pub gossip: Option<Members>,
+    pub newer_revision: Option<Digest>,
+    pub drift: Drift,
+    /// What is wrong, though the node may be ready.
+    pub problems: Vec<Problem>,
+}
+
+pub struct Problem {
+    pub topic: String,
+    /// With its fix.
+    pub line: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.topic, self.line)
+    }
+}
+
+impl Overview {
+    /// Reads only this machine, and needs no privilege.
+    pub async fn gather(root: &Root) -> Result<Self> {
+        let status = Status::load(root)?.unwrap_or_else(|| untold(root));
+        let mut services = BTreeMap::new();
+        if root.is_live() && !status.services.is_empty() {
+            services = systemd::states(&status.services.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        }
+        let vitals = Vitals::load(root)?.unwrap_or_default();
+        let validity = |file: &str| Some((file.to_owned(), Validity::of(&root.text(file)?)?));
+        let newer = vitals.own_and_newest.filter(|(own, newest)| Some(*own) == status.revision && own != newest);
+        let mut overview = Self {
+            volumes: status.volumes.iter().map(|path| (path.clone(), volume::is_mounted(root, path))).collect(),
+            certificates: status.certificates.iter().map(String::as_str).chain([CA]).filter_map(validity).collect(),
+            etcd: vitals.etcd,
+            gossip: Members::load(root)?,
+            newer_revision: newer.map(|(_, newest)| newest),
+            drift: Drift::load(root)?.unwrap_or_default(),
+            problems: Vec::new(),
+            services,
+            status,
+        };
+        overview.problems = overview.list_problems(Troubles::load(root)?.unwrap_or_default());
+        // What was ready when the last run ended need not be now.
+        if overview.status.state == State::Ready
+            && let Some((error, since)) = overview.breakdown().await
+        {
+            let status = &mut overview.status;
+            (status.state, status.reason, status.fix) = (State::Failed, error.message, error.fix);
+            status.since = since.map(timestamp_of);
+        }
+        Ok(overview)
+    }
+
+    pub fn earliest_expiry(&self) -> Option<(&str, SystemTime)> {
+        self.certificates
+            .iter()
+            .map(|(file, validity)| (file.as_str(), validity.end.into()))
+            .min_by_key(|(_, end)| *end)
+    }
+
+    /// How many nodes gossip has in each state.
+    pub fn peers(&self) -> BTreeMap<&str, usize> {
+        let mut counts = BTreeMap::new();
+        for member in self.gossip.iter().flat_map(|gossip| &gossip.members) {
+            *counts.entry(member.state.as_str()).or_default() += 1;
+        }
+        counts
+    }
+
+    pub fn headline(&self) -> String {
+        let problems = self.problems.iter().filter(|_| self.status.state == State::Ready);
+        problems.fold(self.status.headline(), |line, problem| format!("{line}; but {problem}"))
+    }
+
+    fn list_problems(&self, troubles: Troubles) -> Vec<Problem> {
+        let gossip = self.gossip.iter().flat_map(|gossip| &gossip.problems).map(|line| ("gossip".into(), line.clone()));
+        let drift = self.drift.problems().into_iter().map(|(topic, error)| (topic.into(), error.on_one_line()));
+        let ending = self.certificates.get(CA).filter(|ca| ca.end - OffsetDateTime::now_utc() < CA_NOTICE).map(|ca| {
+            let error = Error::lasting(format!("it ends at {}", timestamp_of(ca.end.into())));
+            ("the cluster's CA".into(), error.fix("add a new one to cluster.secrets, and publish").on_one_line())
+        });
+        gossip.chain(troubles.topics).chain(drift).chain(ending).map(|(topic, line)| Problem { topic, line }).collect()
+    }
+
+    /// The likeliest cause first, and since when.
+    async fn breakdown(&self) -> Option<(Error, Option<SystemTime>)> {
+        let repair = "run `keelson repair`";
+        if let Some((path, _)) = self.volumes.iter().find(|(_, is_mounted)| !**is_mounted) {
+            return Some((Error::lasting(format!("no volume is mounted on {path}")).fix(repair), None));
+        }
+        if let Some((file, end)) = self.earliest_expiry().filter(|(_, end)| *end < SystemTime::now()) {
+            let error = Error::lasting(format!("{file} has expired")).fix(format!("check the clock, and {repair}"));
+            return Some((error, Some(end)));
+        }
+        // In the plan's order, in which what others need comes first.
+        let mut states = self.status.services.iter().filter_map(|name| Some((name, self.services.get(name)?)));
+        let (name, state) = states.find(|(_, state)| is_down(state))?;
+        let mut message = format!("{name} is {}", state.active);
+        if state.has_crashed_within(STEADY) {
+            message = format!("{name} keeps crashing");
+            message.extend(systemd::last_words(name).await.map(|line| format!("; it last said: {line}")));
+        }
+        let since = state.stopped.and_then(|ago| SystemTime::now().checked_sub(ago));
+        Some((Error::lasting(message).fix(format!("see `journalctl -u {name}`, and {repair}")), since))
+    }
+}
+
+pub(super) fn is_down(state: &UnitState) -> bool {
+    !state.is_running() || (state.restarts >= CRASHES_IN_A_LOOP && state.has_crashed_within(STEADY))
+}
+
+fn untold(root: &Root) -> Status {
+    let (state, reason, fix) = if root.follow(BOOT_CONFIG).exists() {
+        (
+            State::Waiting,
+            "keelson has not run since the machine started",
+            "see `systemctl status keelson keelson-fetch`",
+        )
+    } else {
+        (State::Failed, "this machine is no keelson node: it has no boot config", "run `keelson up --conf FILE`")
+    };
+    Status { state, reason: reason.into(), fix: Some(fix.into()), ..Status::default() }
+}

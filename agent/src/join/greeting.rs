@@ -1,0 +1,56 @@
+//! Reaching a master's join service: TLS that is pinned to the cluster's CA, at an address rather than a name.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use reqwest::{Method, RequestBuilder, Response};
+use url::Url;
+
+use super::protocol;
+use crate::base::{Error, Result};
+use crate::net;
+use crate::pki::tls;
+
+const HELLO_LIMIT: Duration = Duration::from_secs(5);
+
+pub struct Greeter {
+    server_name: String,
+    port: u16,
+    cas: Vec<String>,
+}
+
+impl Greeter {
+    pub fn new(cluster: &str, port: u16, cas: &[String]) -> Self {
+        Self { server_name: protocol::server_name(cluster), port, cas: cas.to_vec() }
+    }
+
+    /// Succeeds if `master` proves to be one of this cluster. It is shown no token, but `padding` bytes.
+    pub async fn hello(&self, master: IpAddr, padding: usize) -> Result<Response> {
+        let request = self.request(master, None, Method::GET, protocol::HELLO)?;
+        let sent = request.header("keelson-padding", "x".repeat(padding)).timeout(HELLO_LIMIT).send().await;
+        net::Http::successful(sent.map_err(|cause| self.explain(master, &cause))?).await
+    }
+
+    pub(super) fn request(
+        &self,
+        master: IpAddr,
+        from: Option<IpAddr>,
+        method: Method,
+        path: &str,
+    ) -> Result<RequestBuilder> {
+        let builder = tls::client_builder(&self.cas, None)?.resolve(&self.server_name, (master, self.port).into());
+        let client = tls::finish(builder.local_address(from))?;
+        Ok(client.request(method, format!("https://{}:{}{path}", self.server_name, self.port)))
+    }
+
+    /// Even a wrong certificate is a passing error: the address may be another machine's by now.
+    pub(super) fn explain(&self, master: IpAddr, cause: &reqwest::Error) -> Error {
+        let error = match Url::parse(&format!("https://{}", SocketAddr::new(master, self.port))) {
+            Ok(shown) => net::explain(cause, &shown),
+            Err(cause) => Error::invalid(cause.to_string()),
+        };
+        let fix = error.fix.filter(|fix| fix == net::CLOCK_FIX);
+        let usual = || format!("check that the master is up, and that TCP port {} is open to it", self.port);
+        Error::passing(error.message).fix(fix.unwrap_or_else(usual))
+    }
+}

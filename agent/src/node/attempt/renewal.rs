@@ -1,0 +1,35 @@
+//! An attempt that renews certificates and mends nothing else: an operator may be at work on the node.
+
+use super::{Attempt, DAEMON};
+use crate::base::{Error, Result};
+use crate::etcd::Seat;
+use crate::host::{Saved, systemd};
+use crate::identity::Identity;
+use crate::plan::Step;
+use crate::state::Pointer;
+
+impl Attempt<'_> {
+    pub(super) async fn renew(mut self) -> Result<Pointer> {
+        let root = &self.run.root;
+        let desired = self.revision().await?;
+        let identity = Identity::saved(root)
+            .ok_or_else(|| Error::lasting("the node's identity is lost").fix("run `keelson repair`"))?;
+        self.join(&desired, &identity).await?;
+
+        let member = Seat::load(root)?.map(|seat| seat.member).or_else(|| self.boot.etcd_member.clone());
+        let mut steps = self.plan(&desired, Some(&identity), member.as_deref())?;
+        steps.retain(|step| matches!(step, Step::Certificate { .. } | Step::Service(_)));
+        self.applier.configure(&steps, &self.issuer(&desired)).await?;
+
+        let names: Vec<_> = steps.iter().filter_map(Step::service).map(|service| service.name).collect();
+        let states = systemd::states(&names).await?;
+        let is_stopped = |name| states.get(name).is_none_or(|state| state.active == "inactive");
+        let is_due = |name| self.applier.owes_restart(name) && !is_stopped(name);
+        steps.retain(|step| step.service().is_some_and(|service| is_due(service.name)));
+        if !steps.is_empty() {
+            let access = self.access(&desired)?;
+            self.applier.start(&steps, &self.checks(&desired, &identity, &access), Some(DAEMON)).await?;
+        }
+        Ok(desired.pointer)
+    }
+}

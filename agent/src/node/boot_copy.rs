@@ -1,0 +1,33 @@
+//! The boot config that the node was last made with. All else is derived from it, so nothing else could mend it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Document, Result, Secret};
+use crate::boot::BootConfig;
+use crate::host::{Root, Saved};
+use crate::plan::paths::BOOT_CONFIG;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct BootCopy {
+    pub text: Secret,
+}
+
+impl Document for BootCopy {
+    const FORMAT: u32 = 1;
+}
+
+impl Saved for BootCopy {
+    const PATH: &str = "/var/lib/keelson/boot.json";
+}
+
+impl BootCopy {
+    pub fn read(root: &Root) -> Option<(BootConfig, Secret)> {
+        let Self { text } = Self::load(root).ok()??;
+        Some((BootConfig::parse(text.expose(), Self::PATH).ok()?, text))
+    }
+}
+
+/// The one in force, whatever has happened to the file since.
+pub fn own_boot_config(root: &Root) -> Result<BootConfig> {
+    BootCopy::read(root).map_or_else(|| BootConfig::load(&root.follow(BOOT_CONFIG)), |(boot, _)| Ok(boot))
+}

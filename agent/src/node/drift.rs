@@ -1,0 +1,51 @@
+//! How the node differed from its revision when it was last looked at, by the daemon or by a run.
+
+use serde::{Deserialize, Serialize};
+
+use crate::apply::{Report, STRAY_FIX};
+use crate::base::{Document, Error};
+use crate::host::{Care, Saved};
+use crate::pki::AGEING;
+
+/// So that `status` stays one screen.
+const MOST_NAMED: usize = 3;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Drift {
+    /// What `repair` would mend.
+    pub changes: Vec<String>,
+    /// What it would only report.
+    pub strays: Vec<String>,
+}
+
+impl Document for Drift {
+    const FORMAT: u32 = 1;
+}
+
+impl Saved for Drift {
+    const PATH: &str = "/run/keelson/drift.json";
+    const MODE: u32 = 0o644;
+    const CARE: Care = Care::Plain;
+}
+
+impl Drift {
+    /// From a dry run. A certificate that is merely due is renewal's business.
+    pub fn found_by(report: &Report) -> Self {
+        let changes = report.changes().into_iter().filter(|change| !change.ends_with(AGEING)).collect();
+        Self { changes, strays: report.strays() }
+    }
+
+    /// Each with its topic.
+    pub fn problems(&self) -> Vec<(&'static str, Error)> {
+        let problem = |topic, found: &[String], fix: &str| {
+            let mut named = found.iter().take(MOST_NAMED).cloned().collect::<Vec<_>>().join("; ");
+            named.extend((found.len() > MOST_NAMED).then(|| format!("; and {} more", found.len() - MOST_NAMED)));
+            (!found.is_empty()).then(|| (topic, Error::lasting(named).fix(fix)))
+        };
+        let mend = "run `keelson repair`; with --dry-run it only lists the differences";
+        [problem("drift", &self.changes, mend), problem("stray", &self.strays, STRAY_FIX)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+}

@@ -1,0 +1,41 @@
+//! What a node that has been made knows of itself, from its own disk alone.
+
+use super::{Access, Desired, Ledger, Sessions};
+use crate::base::{Error, Result};
+use crate::boot::BootConfig;
+use crate::host::{Root, Saved};
+use crate::identity::Identity;
+use crate::join::Grant;
+use crate::state::Pointer;
+
+pub struct Known {
+    pub desired: Desired,
+    pub identity: Identity,
+    /// On a worker that has joined.
+    pub grant: Option<Grant>,
+}
+
+impl Known {
+    pub async fn read(root: &Root, boot: &BootConfig) -> Option<Self> {
+        let (identity, ledger) = (Identity::saved(root)?, Ledger::load(root).ok()??);
+        let grant = Grant::load(root).ok().flatten().filter(|grant| grant.is_for(&identity));
+        Some(Self { desired: Desired::saved(root, boot, &ledger).await?, identity, grant })
+    }
+
+    pub fn access(&self, sessions: &Sessions) -> Result<Access> {
+        Access::under(&self.desired, self.grant.as_ref().map(|grant| &grant.logins), sessions)
+    }
+
+    /// What is published now, from the first store that answers.
+    pub async fn newest_pointer(&self, root: &Root, sessions: &Sessions) -> Result<Pointer> {
+        let Desired { boot, pointer, .. } = &self.desired;
+        let (anchor, mut errors) = (Desired::anchor(boot, Some(&self.desired), pointer.sequence), Vec::new());
+        for store in self.access(sessions)?.stores(root, boot) {
+            match Pointer::fetch(store.as_ref(), &anchor).await {
+                Ok(newest) => return Ok(newest),
+                Err(error) => errors.push(error),
+            }
+        }
+        Err(Error::all(errors).unwrap_or_else(|| Error::invalid("the boot config names no store")))
+    }
+}

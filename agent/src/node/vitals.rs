@@ -1,0 +1,46 @@
+//! What the daemon has found out over the network, so that `status` need wait for nobody.
+
+use std::sync::{Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Digest, Document};
+use crate::host::{Care, Root, Saved};
+
+static CURRENT: Mutex<Vitals> = Mutex::new(Vitals { etcd: Vec::new(), own_and_newest: None });
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Vitals {
+    pub etcd: Vec<EtcdMember>,
+    /// The node's revision at the last look into the store, and what was published there.
+    pub own_and_newest: Option<(Digest, Digest)>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EtcdMember {
+    pub name: String,
+    pub role: String,
+    pub state: String,
+    pub db_size: Option<u64>,
+}
+
+impl Document for Vitals {
+    const FORMAT: u32 = 1;
+}
+
+impl Saved for Vitals {
+    const PATH: &str = "/run/keelson/vitals.json";
+    const MODE: u32 = 0o644;
+    const CARE: Care = Care::Plain;
+}
+
+impl Vitals {
+    pub fn update(root: &Root, change: impl FnOnce(&mut Self)) {
+        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut current);
+        // Failing to tell must not stop the duty.
+        let _ = current.save(root);
+    }
+}

@@ -1,0 +1,171 @@
+//! Takes a node out of its cluster, and removes what keelson put on it.
+//!
+//! It may be cut off and run again: the node's own state and keelson's binary go last.
+//! Nothing is ever deleted across a mount, so a pod's or an operator's volume keeps its data.
+
+mod files;
+mod workloads;
+
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::timeout;
+
+use crate::base::{Error, Result};
+use crate::boot::BootConfig;
+use crate::host::{Root, mounts, systemd};
+use crate::join::ControlPlane;
+use crate::kube::{self, Kube};
+use crate::node::{Known, lock, own_boot_config};
+use crate::plan::Paths;
+use crate::plan::paths::{ETCD_DATA, STATE, UNITS};
+use crate::spec::Role;
+use crate::{pods, volume};
+
+/// In the order in which they stop.
+const SERVICES: [&str; 10] = [
+    "keelson-fetch",
+    "keelson",
+    "kubelet",
+    "kube-proxy",
+    "containerd",
+    "kube-scheduler",
+    "kube-controller-manager",
+    "kube-apiserver",
+    "etcd",
+    "keelson-api-proxy",
+];
+const LEAVE_LIMIT: Duration = Duration::from_secs(20);
+
+pub struct Reset<'a> {
+    root: &'a Root,
+    boot: BootConfig,
+    known: Option<Known>,
+    deletes_etcd_data: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Outcome {
+    pub done: Vec<String>,
+    pub kept: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Reset<'a> {
+    /// Changes nothing.
+    pub async fn prepare(root: &'a Root, deletes_etcd_data: bool) -> Result<Self> {
+        let boot = own_boot_config(root).map_err(|error| {
+            Error::lasting(format!("this machine is no keelson node: {}", error.message))
+                .fix("there is nothing to reset")
+        })?;
+        let known = Known::read(root, &boot).await;
+        let has_volume = known.as_ref().is_some_and(|known| known.desired.revision.spec.has_etcd_volume());
+        if deletes_etcd_data && boot.role() != Role::ControlPlane {
+            return Err(Error::invalid("a worker has no etcd data of keelson's").fix("leave --delete-etcd-data out"));
+        }
+        if deletes_etcd_data && has_volume && !volume::is_mounted(root, ETCD_DATA) {
+            return Err(Error::lasting(format!(
+                "etcd's volume is not mounted on {ETCD_DATA}, so its data cannot be deleted"
+            ))
+            .fix("run `keelson repair` first, or leave --delete-etcd-data out and delete the volume"));
+        }
+        Ok(Self { root, boot, known, deletes_etcd_data })
+    }
+
+    /// What to type to agree.
+    pub fn name(&self) -> &str {
+        self.known.as_ref().map_or(&self.boot.cluster, |known| &known.identity.name)
+    }
+
+    pub fn consequences(&self) -> String {
+        let mut text = format!(
+            "This takes this machine out of {}: it ends every pod on it, and removes keelson's programs, keys and settings.",
+            self.boot.cluster
+        );
+        if self.boot.role() == Role::ControlPlane {
+            let members = self.known.as_ref().map(|known| known.desired.revision.spec.etcd.members.len());
+            text += match members {
+                Some(1) => "\nIt is the only master: the cluster's API stops.",
+                _ => "\nIts etcd member stops: without a majority of the others, so does the cluster's API.",
+            };
+            text += match self.deletes_etcd_data {
+                true => "\nIts etcd data is DELETED for good.",
+                false => "\nIts etcd data is kept.",
+            };
+        }
+        text
+    }
+
+    pub async fn carry_out(&self) -> Result<Outcome> {
+        let (root, paths, mut outcome) = (self.root, Paths::new(&self.boot.install_dir), Outcome::default());
+        // First, so that neither the daemon nor a reboot undoes what follows.
+        for service in SERVICES {
+            root.remove(format!("{UNITS}/multi-user.target.wants/{service}.service"))?;
+        }
+        stop(&SERVICES[..2]).await?;
+        let _lock = lock::acquire(root).await?;
+        stop(&SERVICES[2..4]).await?;
+        match timeout(LEAVE_LIMIT, self.give_up_node())
+            .await
+            .unwrap_or_else(|_| Err(Error::passing("no master answers")))
+        {
+            Ok(done) => outcome.done.extend(done),
+            Err(error) => outcome.warnings.push(format!(
+                "the Node {0} may still exist ({1}); `kubectl delete node {0}` removes it",
+                self.name(),
+                error.message
+            )),
+        }
+
+        workloads::end(&paths).await;
+        stop(&SERVICES[4..]).await?;
+        workloads::unmount()?;
+        pods::dismantle(root).await?;
+        outcome.done.push("ended every pod and service, and removed the pod network".into());
+
+        self.release_volumes(&mut outcome)?;
+        files::remove_settings(root, &SERVICES, &mut outcome).await?;
+        files::remove_programs_and_state(root, &paths)?;
+        outcome.done.push(format!("removed keelson's units, settings, keys, programs and {STATE}"));
+        Ok(outcome)
+    }
+
+    async fn give_up_node(&self) -> Result<Option<String>> {
+        let Some(Known { desired, identity, .. }) = &self.known else { return Ok(None) };
+        match (desired.keys(), ControlPlane::new(self.root, &self.boot)) {
+            (Some(keys), _) => {
+                let kube = Kube::as_master(&desired.revision, keys)?;
+                kube::give_up_node(&kube, &identity.name, &identity.instance_id, None).await?;
+            }
+            (None, Some(masters)) => masters.leave(identity).await?,
+            (None, None) => return Ok(None),
+        }
+        Ok(Some(format!("deleted the Node {}", identity.name)))
+    }
+
+    /// Only what keelson mounted is unmounted, and nothing is detached: that is for whoever made the server.
+    fn release_volumes(&self, outcome: &mut Outcome) -> Result<()> {
+        if self.deletes_etcd_data {
+            files::empty(self.root, ETCD_DATA)?;
+            outcome.done.push(format!("deleted etcd's data in {ETCD_DATA}"));
+        } else if self.boot.role() == Role::ControlPlane {
+            outcome.kept.push(format!("etcd's data, on what was {ETCD_DATA}"));
+        }
+        let points = self.known.as_ref().and_then(|known| known.desired.mount_points().ok()).unwrap_or_default();
+        for point in points.iter().rev().filter(|point| volume::is_mounted(self.root, point)) {
+            mounts::unmount(&self.root.follow(point))?;
+            outcome.done.push(format!("unmounted {point}"));
+            outcome.kept.push(format!("the volume of {point}, still attached to this machine"));
+        }
+        Ok(())
+    }
+}
+
+/// One that systemd does not know is stopped already.
+async fn stop(services: &[&str]) -> Result<()> {
+    let states = systemd::states(services).await?;
+    for service in services.iter().filter(|name| states.get(**name).is_some_and(|state| state.active != "inactive")) {
+        systemd::stop(service).await?;
+    }
+    Ok(())
+}

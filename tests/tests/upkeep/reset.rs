@@ -1,0 +1,55 @@
+//! Leaving the cluster, and coming back.
+
+use keelson_tests::Host;
+
+use crate::site::{SOUND_KEELSON, shared, wait_for_daemon};
+
+/// Returns what it printed.
+fn reset(host: &Host, options: &str) -> String {
+    let printed = host.sh(&format!("cp /etc/keelson/boot.yaml /root/boot.yaml; keelson reset --yes {options}")).ok();
+    let left = "ls -d /etc/keelson /var/lib/keelson /opt/keelson /opt/cni/bin/* /etc/kubernetes /etc/private.conf /etc/containerd \
+          /var/lib/kubelet /run/keelson /etc/systemd/system/{,*/}{keelson,kube,etcd,containerd}* 2>/dev/null
+        pgrep -l 'kube|etcd|containerd|keelson|sleep|pause'; grep -i keelson /etc/hosts; iptables-save | grep -i keelson
+        ip -brief link | grep -v -E '^(lo|eth0|tunl0|sit0|ip6)'; findmnt -rno TARGET | grep -E 'kubelet|run/containerd|etcd|cni-'";
+    assert_eq!(host.sh(&format!("set +e; {left}")).stdout, "", "{printed}");
+    printed
+}
+
+fn come_back(host: &Host) {
+    host.sh(&format!("{SOUND_KEELSON} up --conf /root/boot.yaml; rm /root/boot.yaml")).ok();
+    wait_for_daemon(host);
+}
+
+#[test]
+#[ignore = "long suite"]
+fn reset_asks_first_removes_the_node_and_spares_volumes_unless_told() {
+    let site = shared();
+    let (master, worker) = (site.master(), site.worker());
+    master.run_pod("survivor");
+    let uid = || master.kubectl("get namespace default -o jsonpath={.metadata.uid}").ok();
+    let first = uid();
+
+    assert!(worker.sh("keelson reset").refused().contains("add --yes"));
+    let answered = worker.sh_with_input("script -qec 'keelson reset' /dev/null", "yes\n");
+    assert!(answered.code == Some(1) && answered.stdout.contains("Type worker-1"), "{answered}");
+    assert_eq!(worker.sh("keelson status --output json").json()["state"], "ready");
+
+    // As a pod's persistent volume is mounted.
+    worker.sh("mkdir -p /srv/data /var/lib/kubelet/pods/x/volume; touch /srv/data/precious; mount --bind /srv/data /var/lib/kubelet/pods/x/volume").ok();
+    assert!(reset(worker, "").contains("deleted the Node worker-1"));
+    worker.sh("rm /srv/data/precious").ok();
+    master.kubectl("get node worker-1").refused();
+    master.kubectl("delete pod survivor --force --ignore-not-found").ok();
+    come_back(worker);
+
+    assert!(reset(master, "").contains("kept etcd's data"));
+    come_back(master);
+    assert_eq!(uid(), first);
+
+    assert!(reset(master, "--delete-etcd-data").contains("deleted etcd's data"));
+    come_back(master);
+    assert_ne!(uid(), first);
+    reset(worker, "");
+    come_back(worker);
+    site.wait_until_ready();
+}

@@ -77,11 +77,13 @@ pub fn inspect(asset: &Asset, folder: &Path, depth: Depth) -> Condition {
 /// after an image was copied, a file relabelled, or a program put there by user-data. Blocks.
 /// Writes nothing if the record is current, or the asset is not intact.
 pub fn restamp(asset: &Asset, folder: &Path) -> Result<()> {
-    if is_current(asset, folder) {
+    if is_current(asset, folder) && !Staging::beside(folder).exists() {
         return Ok(());
     }
-    let _lock = Staging::lock(folder)?;
-    confirm(asset, folder, Depth::Quick).map(drop)
+    let staging = Staging::lock(folder)?;
+    let download = staging.download();
+    // A run that was killed just after installing it has left its download.
+    if confirm(asset, folder, Depth::Quick)? { staging::remove(&download).at("remove", &download) } else { Ok(()) }
 }
 
 /// Whether the asset is intact, in which case its record is brought up to date. Needs the lock.

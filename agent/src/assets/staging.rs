@@ -26,14 +26,18 @@ impl Staging {
         if let Some(parent) = target.parent().filter(|parent| !parent.is_dir()) {
             Root::live().make_folder(parent, 0o755)?;
         }
-        let mut name = OsString::from(".");
-        name.extend([target.file_name().unwrap_or_default(), ".staging".as_ref()]);
-        let path = target.with_file_name(name);
+        let path = Self::beside(&target);
         loop {
             if let Some(lock) = lock_folder(&path).at("create", &path)? {
                 return Ok(Self { path, target, _lock: lock });
             }
         }
+    }
+
+    pub fn beside(target: &Path) -> PathBuf {
+        let mut name = OsString::from(".");
+        name.extend([target.file_name().unwrap_or_default(), ".staging".as_ref()]);
+        target.with_file_name(name)
     }
 
     /// The bytes as the mirror has them.

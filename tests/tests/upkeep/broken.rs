@@ -93,7 +93,7 @@ fn the_first_screen_of_status_names_the_cause_and_the_fix() {
     edit(deployment, "cluster.yaml", |spec| {
         spec["assets"]["runc"]["urls"] = json!([format!("http://{GATEWAY}:{port}/runc")])
     });
-    fails(deployment, "masters", &master, "", "answered 403", "mirror");
+    fails(deployment, "masters", &master, "", "is missing or forbidden", "without credentials");
 
     // Hosts share the machine's clock, so the CA comes from tomorrow.
     edit(deployment, "cluster.secrets", |secrets| {

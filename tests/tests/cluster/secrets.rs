@@ -85,7 +85,12 @@ fn the_master_has_no_signing_key_and_shows_no_secret() {
 
     let mut secrets = masters_secrets(&cluster.deployment);
     secrets.pop(); // the user's domain may be named
-    let shown = master.sh("journalctl -a; cat /var/log/cloud-init*.log; ps axww; keelson status").ok();
+    let shown = master.sh(
+        "journalctl -a; cat /var/log/cloud-init*.log; ps axww; keelson status; curl -fsS http://127.0.0.1:7473/metrics
+         keelson doctor --bundle /tmp/bundle.tgz || true; tar -xzOf /tmp/bundle.tgz; rm /tmp/bundle.tgz",
+    );
+    let shown = shown.ok();
+    assert!(shown.contains("keelson_state{") && shown.contains(":5000 answers"), "metrics, and doctor at Keystone");
     assert!(!secrets.iter().any(|secret| shown.contains(secret)));
     for file in files_with(master, &secrets).lines().filter(|file| !file.contains("/cloud")) {
         assert_eq!(master.sh(&format!("stat -c %a '{file}'")).ok(), "600\n", "{file}");

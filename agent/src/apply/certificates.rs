@@ -11,8 +11,8 @@ use crate::plan::Contents;
 use crate::spec::Mode;
 
 pub enum Issuer<'a> {
-    /// A master signs its own, for so long.
-    Own(&'a Cas<Authority>, Duration),
+    /// A master signs its own. Unless it `renews`, one that is merely ageing stays.
+    Own { cas: &'a Cas<Authority>, lifetime: Duration, renews: bool },
     /// A worker has those that it got by joining.
     Granted(&'a [(Profile, Issued)]),
     /// A worker that has not joined, under `--root` or in a dry run.
@@ -30,12 +30,12 @@ pub(super) fn apply(
     let found = found.map(|(certificate, key)| Issued { certificate, key: Secret::new(key) });
 
     let (wanted, reason) = match issuer {
-        Issuer::Own(cas, lifetime) => {
+        Issuer::Own { cas, lifetime, renews } => {
             let signer = &cas.signer(profile.ca)?.certificate;
             let defect = found
                 .as_ref()
                 .map_or(Some("missing"), |found| profile.defect(found, signer, OffsetDateTime::now_utc()));
-            match (found, defect) {
+            match (found, defect.filter(|defect| *renews || *defect != AGEING)) {
                 (Some(found), None) => (found, None),
                 // The key stays, so one file changes, and a service that rereads the pair never finds it mismatched.
                 (Some(Issued { key, .. }), Some(AGEING)) => {

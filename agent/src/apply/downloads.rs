@@ -55,10 +55,16 @@ async fn one(
         }
     };
     if !applier.dry_run {
-        if asset.urls.is_empty() {
-            own_binary(applier, asset, &real).await?;
-        } else {
-            fetcher.install(asset, &real).await?;
+        let installed = match asset.urls.is_empty() {
+            true => own_binary(applier, asset, &real).await,
+            false => fetcher.install(asset, &real).await,
+        };
+        if let Err(error) = installed {
+            applier.irreplaceable.borrow_mut().extend(plan::services_run_from(asset));
+            if applier.journal.borrow_mut().forgive(folder) {
+                applier.save_journal()?;
+            }
+            return Err(error);
         }
         applier.written.borrow_mut().push(folder.into());
     }

@@ -64,6 +64,11 @@ impl Journal {
         self.entries.owed_restarts.entry(service.into()).or_insert_with(|| because.into());
     }
 
+    /// Drops the restarts that are owed for a change which did not come about. Returns whether there were any.
+    pub fn forgive(&mut self, because: &str) -> bool {
+        self.entries.owed_restarts.extract_if(.., |_, reason| reason == because).count() > 0
+    }
+
     pub fn owed(&self, service: &str) -> Option<String> {
         self.entries.owed_restarts.get(service).cloned()
     }

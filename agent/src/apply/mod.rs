@@ -34,12 +34,14 @@ pub struct Applier<'a> {
     journal: RefCell<Journal>,
     /// For SELinux to label.
     written: RefCell<Vec<PathBuf>>,
+    /// Services whose program is damaged and could not be fetched: one that still runs might not start again.
+    irreplaceable: RefCell<Vec<&'static str>>,
 }
 
 impl<'a> Applier<'a> {
     pub fn new(root: &'a Root, dry_run: bool, report: &'a Report) -> Result<Self> {
         let journal = RefCell::new(Journal::load(root)?);
-        Ok(Self { root, dry_run, report, journal, written: RefCell::default() })
+        Ok(Self { root, dry_run, report, journal, written: RefCell::default(), irreplaceable: RefCell::default() })
     }
 
     /// The first stage: assets, side by side. Nothing that is in use changes yet.

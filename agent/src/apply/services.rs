@@ -14,6 +14,11 @@ use crate::plan::{Service, Step};
 pub trait Health {
     /// Returns once the running service does its job, or says why it does not.
     fn wait_for(&self, service: &str) -> impl Future<Output = Result<()>>;
+
+    /// What the service last logged, if that is known and fit to be shown.
+    fn last_words(&self, _service: &str) -> impl Future<Output = Option<String>> {
+        async { None }
+    }
 }
 
 /// Resolves to whether the service is healthy.
@@ -61,7 +66,7 @@ async fn bring_up(
     health: &impl Health,
 ) -> Result<()> {
     let name = service.name;
-    let owed = applier.journal.borrow().owed(name);
+    let owed = applier.journal.borrow().owed(name).filter(|_| !applier.irreplaceable.borrow().contains(&name));
     let change = match (&owed, state.is_running()) {
         (_, false) => Some(Change::because("not running")),
         (Some(input), true) => Some(Change::because(format!("restart, as {input} changed"))),
@@ -71,7 +76,7 @@ async fn bring_up(
         tracing::info!("{} {name}", if state.is_running() { "restarting" } else { "starting" });
         let started = if owed.is_some() { systemd::restart(name).await } else { systemd::start(name).await };
         if let Err(error) = started {
-            let cause = systemd::last_words(name).await.unwrap_or(error.message);
+            let cause = health.last_words(name).await.unwrap_or(error.message);
             return Err(
                 Error::passing(format!("{name} does not start: {cause}")).fix(format!("see `journalctl -u {name}`"))
             );

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::{Output, status};
 use crate::base::{Error, Result, unix_seconds};
-use crate::diagnosis::{self, Finding, Level, Overview, Scrubber};
-use crate::node::{Known, own_boot_config};
+use crate::diagnosis::{self, Finding, Level, Overview};
+use crate::node::{Known, Scrubber, own_boot_config};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +23,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         Some(boot) => Known::read(&root, boot).await,
         None => None,
     };
-    let scrubber = Scrubber::of_node(&root, known.as_ref());
+    let scrubber = Scrubber::of_node(&root).await;
     let findings = diagnosis::examine(&root, boot.as_ref(), known.as_ref(), &overview, &scrubber).await;
     let text: String = findings.iter().map(describe).collect();
     let problems = findings.iter().filter(|finding| finding.level == Level::Problem).count();

@@ -9,9 +9,10 @@ use std::path::Path;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::{Overview, Scrubber};
+use super::Overview;
 use crate::base::{Error, IoContext, Result, unix_seconds};
 use crate::host::{Root, command};
+use crate::node::Scrubber;
 
 const FILES: [&str; 7] = [
     "/etc/hosts",

@@ -9,10 +9,8 @@ mod bundle;
 mod doctor;
 mod metrics;
 mod overview;
-mod scrubber;
 
 pub use bundle::write_bundle;
 pub use doctor::{Finding, Level, examine};
 pub use metrics::metrics;
 pub use overview::{Overview, Problem};
-pub use scrubber::Scrubber;

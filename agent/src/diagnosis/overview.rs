@@ -9,7 +9,7 @@ use time::OffsetDateTime;
 use crate::base::{Digest, Error, Result, timestamp_of};
 use crate::host::systemd::{self, UnitState};
 use crate::host::{Root, Saved};
-use crate::node::{Drift, EtcdMember, Members, State, Status, Troubles, Vitals};
+use crate::node::{Drift, EtcdMember, Members, Scrubber, State, Status, Troubles, Vitals};
 use crate::pki::Validity;
 use crate::plan::paths::{BOOT_CONFIG, CA};
 use crate::volume;
@@ -71,7 +71,7 @@ impl Overview {
         overview.problems = overview.list_problems(Troubles::load(root)?.unwrap_or_default());
         // What was ready when the last run ended need not be now.
         if overview.status.state == State::Ready
-            && let Some((error, since)) = overview.breakdown().await
+            && let Some((error, since)) = overview.breakdown(root).await
         {
             let status = &mut overview.status;
             (status.state, status.reason, status.fix) = (State::Failed, error.message, error.fix);
@@ -112,7 +112,7 @@ impl Overview {
     }
 
     /// The likeliest cause first, and since when.
-    async fn breakdown(&self) -> Option<(Error, Option<SystemTime>)> {
+    async fn breakdown(&self, root: &Root) -> Option<(Error, Option<SystemTime>)> {
         let repair = "run `keelson repair`";
         if let Some((path, _)) = self.volumes.iter().find(|(_, is_mounted)| !**is_mounted) {
             return Some((Error::lasting(format!("no volume is mounted on {path}")).fix(repair), None));
@@ -127,7 +127,7 @@ impl Overview {
         let mut message = format!("{name} is {}", state.active);
         if state.has_crashed_within(STEADY) {
             message = format!("{name} keeps crashing");
-            message.extend(systemd::last_words(name).await.map(|line| format!("; it last said: {line}")));
+            message.extend(Scrubber::last_words(root, name).await.map(|line| format!("; it last said: {line}")));
         }
         let since = state.stopped.and_then(|ago| SystemTime::now().checked_sub(ago));
         Some((Error::lasting(message).fix(format!("see `journalctl -u {name}`, and {repair}")), since))

@@ -106,3 +106,11 @@ pub fn published_seat(root: &Root, spec: &Cluster) -> Option<Seat> {
     let is_removed = || VolumeRecord::load(root).ok().flatten().is_some_and(|record| record.phase == Phase::Removed);
     Seat::load(root).ok().flatten().filter(|seat| !Folder { root, spec }.lacks_disk(seat) && !is_removed())
 }
+
+/// Whether etcd's folder holds anything that keelson did not put there for this cluster.
+pub fn holds_others_data(root: &Root, cluster_id: &str) -> Result<bool> {
+    Ok(match VolumeRecord::load(root)? {
+        Some(record) => record.cluster_id != cluster_id,
+        None => root.names_in(ETCD_DATA).iter().any(|name| name != "lost+found" && !name.starts_with("keelson.")),
+    })
+}

@@ -19,7 +19,7 @@ mod survey;
 pub mod upkeep;
 mod witness;
 
-pub use folder::published_seat;
+pub use folder::{holds_others_data, published_seat};
 pub use member::Member;
 pub use record::Seat;
 pub use survey::{MemberState, list_members};

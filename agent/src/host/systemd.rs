@@ -82,16 +82,10 @@ pub async fn restart_later(service: &str) -> Result<()> {
     command::run("systemctl", &["restart", "--no-block", &unit(service)]).await.map(drop)
 }
 
-/// What the service itself last logged, on one line, for somebody who has only the console.
-pub async fn last_words(service: &str) -> Option<String> {
-    last_lines(service, 1).await.pop()
-}
-
-pub async fn last_lines(service: &str, count: usize) -> Vec<String> {
-    let (unit, lines) = (format!("_SYSTEMD_UNIT={}", unit(service)), format!("--lines={count}"));
-    let log = command::run("journalctl", &["--boot", &lines, "--output=cat", "--quiet", &unit]).await;
-    let plain = |line: &str| line.trim().chars().filter(|c| !c.is_control()).take(400).collect::<String>();
-    log.unwrap_or_default().lines().map(plain).filter(|line| !line.is_empty()).collect()
+/// What the service itself last logged, which may hold a secret.
+pub async fn unscrubbed_log(service: &str, lines: usize) -> String {
+    let (unit, lines) = (format!("_SYSTEMD_UNIT={}", unit(service)), format!("--lines={lines}"));
+    command::run("journalctl", &["--boot", &lines, "--output=cat", "--quiet", &unit]).await.unwrap_or_default()
 }
 
 /// Tells systemd that this process still runs its tasks, for a unit with a watchdog.

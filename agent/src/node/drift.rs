@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use crate::apply::{Report, STRAY_FIX};
 use crate::base::{Document, Error};
 use crate::host::{Care, Saved};
-use crate::pki::AGEING;
 
 /// So that `status` stays one screen.
 const MOST_NAMED: usize = 3;
@@ -29,10 +28,9 @@ impl Saved for Drift {
 }
 
 impl Drift {
-    /// From a dry run. A certificate that is merely due is renewal's business.
+    /// From a dry run.
     pub fn found_by(report: &Report) -> Self {
-        let changes = report.changes().into_iter().filter(|change| !change.ends_with(AGEING)).collect();
-        Self { changes, strays: report.strays() }
+        Self { changes: report.changes(), strays: report.strays() }
     }
 
     /// Each with its topic.

@@ -4,11 +4,11 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::{Instant, sleep};
 
-use super::{Access, Desired, Run};
+use super::{Access, Desired, Run, Scrubber};
 use crate::apply::Health;
 use crate::base::{Error, Result};
 use crate::etcd;
-use crate::host::{kernel, systemd};
+use crate::host::{Root, kernel, systemd};
 use crate::identity::Identity;
 use crate::join::Grant;
 use crate::kube::{self, Kube, Registration};
@@ -34,17 +34,21 @@ pub(super) struct Checks<'a> {
 }
 
 impl Health for Checks<'_> {
+    async fn last_words(&self, service: &str) -> Option<String> {
+        Scrubber::last_words(&self.run.root, service).await
+    }
+
     async fn wait_for(&self, service: &str) -> Result<()> {
         let Self { run, desired, identity, access, .. } = *self;
         match service {
             "etcd" => {
                 let member = etcd::Member::new(&run.root, desired, identity, access, &run.report)?;
-                patiently(service, async || member.settle().await).await?;
+                patiently(&run.root, service, async || member.settle().await).await?;
                 member.confirm().await
             }
             "kube-apiserver" => {
                 let kube = self.kube()?;
-                patiently(service, async || kube.is_ready().await).await?;
+                patiently(&run.root, service, async || kube.is_ready().await).await?;
                 kube::grant_roles(&kube).await?;
                 let (group_name, group) = (desired.boot.group.as_str(), desired.group()?);
                 Registration::of(identity, group_name, group, &desired.revision.spec)
@@ -68,7 +72,7 @@ impl Health for Checks<'_> {
                     kube::is_node_ready(&kube, &identity.name, &boot_id, needs_network).await?;
                     kube::has_reported_since(&kube, &identity.name, start).await
                 };
-                patiently(service, check).await
+                patiently(&run.root, service, check).await
             }
             _ => Ok(()),
         }
@@ -89,7 +93,7 @@ impl Checks<'_> {
         match states.iter().find(|(_, state)| !state.is_running() || state.has_crashed_within(PROBATION)) {
             Some((service, state)) => {
                 let how = if state.restarts > 0 { "crashing" } else { &state.active };
-                Err(unhealthy(service, Error::passing(format!("it is {how}"))).await)
+                Err(unhealthy(&self.run.root, service, Error::passing(format!("it is {how}"))).await)
             }
             None => Ok(()),
         }
@@ -106,9 +110,9 @@ impl Checks<'_> {
     }
 }
 
-async fn patiently(service: &str, check: impl AsyncFn() -> Result<()>) -> Result<()> {
+async fn patiently(root: &Root, service: &str, check: impl AsyncFn() -> Result<()>) -> Result<()> {
     match within(PATIENCE, check).await {
-        Err(error) if error.is_passing() => Err(unhealthy(service, error).await),
+        Err(error) if error.is_passing() => Err(unhealthy(root, service, error).await),
         outcome => outcome,
     }
 }
@@ -123,10 +127,10 @@ async fn within(limit: Duration, check: impl AsyncFn() -> Result<()>) -> Result<
     }
 }
 
-async fn unhealthy(service: &str, cause: Error) -> Error {
+async fn unhealthy(root: &Root, service: &str, cause: Error) -> Error {
     let is_steady = |state: &systemd::UnitState| state.is_running() && !state.has_crashed_within(PROBATION);
     let is_running = systemd::states(&[service]).await.is_ok_and(|states| states.values().all(is_steady));
-    let last_words = if is_running { None } else { systemd::last_words(service).await };
+    let last_words = if is_running { None } else { Scrubber::last_words(root, service).await };
     let last_words = last_words.map(|line| format!("; it last said: {line}")).unwrap_or_default();
     Error::passing(format!("{service} is not ready: {}{last_words}", cause.message))
         .fix(cause.fix.filter(|_| is_running).unwrap_or_else(|| format!("see `journalctl -u {service}`")))

@@ -67,6 +67,8 @@ pub struct Run {
     boot_read: RefCell<Option<(BootConfig, Secret)>>,
     pub(super) overrides: Overrides,
     pub(super) dry_run: bool,
+    /// A certificate that is merely ageing is no drift: its renewal has a time and a turn of its own.
+    pub(super) renews: bool,
     pub(super) sessions: Sessions,
     pub(super) announcer: Announcer,
     pub(super) progress: Progress,
@@ -93,6 +95,7 @@ impl Run {
             boot_read: RefCell::default(),
             overrides,
             dry_run,
+            renews: goal != Goal::Mend,
             sessions,
             announcer,
             progress,
@@ -104,6 +107,11 @@ impl Run {
     /// With the node's own boot config and identity.
     pub fn of_node(goal: Goal, root: &Root, dry_run: bool, sessions: &Sessions) -> Self {
         Self::new(goal, root.clone(), None, Overrides::default(), dry_run, sessions.clone())
+    }
+
+    /// `repair --dry-run`, for another's report.
+    pub fn survey(root: &Root) -> Self {
+        Self { renews: false, report: Report::quiet(), ..Self::of_node(Goal::Repair, root, true, &Sessions::default()) }
     }
 
     pub(super) fn boot_config_path(&self) -> PathBuf {

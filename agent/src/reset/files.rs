@@ -2,31 +2,52 @@
 
 use std::collections::BTreeSet;
 
-use super::Outcome;
 use crate::apply::{self, Applier, Issuer, Report};
 use crate::base::{Error, Result};
-use crate::host::{Root, systemd};
-use crate::plan::paths::{BOOT_CONFIG, KUBERNETES, PKI, STATE, STATIC_PODS, UNITS};
+use crate::host::{Root, own_digest, systemd};
+use crate::plan::paths::{
+    self, BOOT_CONFIG, FETCH_SCRIPT, KUBERNETES, NETWORK_ENV, PKI, STATE, STATIC_PODS, TRUST, UNITS,
+};
 use crate::plan::{Paths, Step};
+use crate::volume;
 
-/// Below /etc/kubernetes, and keelson's whatever its journal says: that may have been lost, and these hold keys.
-const ALWAYS_OURS: [&str; 8] = [
-    "admin.conf",
-    "controller-manager.conf",
-    "scheduler.conf",
-    "kubelet.conf",
-    "kube-proxy.conf",
-    "encryption.yaml",
-    "scheduler.yaml",
-    "kube-proxy.yaml",
+/// These are removed by name, whatever the journal says: it may have been lost, and they hold keys.
+const CLIENTS: [&str; 5] = ["admin", "controller-manager", "scheduler", "kubelet", "kube-proxy"];
+const SETTINGS: [&str; 4] = ["encryption.yaml", "scheduler.yaml", "kube-proxy.yaml", "pki/sa.pub"];
+const KEY_PAIRS: [&str; 13] = [
+    "ca",
+    "signing-ca",
+    "sa",
+    "front-proxy-ca",
+    "front-proxy-client",
+    "apiserver",
+    "apiserver-etcd-client",
+    "apiserver-kubelet-client",
+    "kubelet",
+    "etcd/ca",
+    "etcd/server",
+    "etcd/peer",
+    "etcd/healthcheck-client",
 ];
-const OWN_FILES: [&str; 3] =
+const HOST_SETTINGS: [&str; 3] =
     ["/etc/profile.d/keelson.sh", "/etc/modules-load.d/keelson.conf", "/etc/sysctl.d/90-keelson.conf"];
-const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+const PODS_FOLDERS: [&str; 4] = ["/var/lib/kubelet", "/var/log/pods", "/var/log/containers", "/run/containerd"];
+const OWN_FOLDER: &str = "/etc/keelson";
+const CONTAINERD_FOLDER: &str = "/etc/containerd";
 /// User-data makes it.
 const SHORTCUT: &str = "/usr/local/bin/keelson";
 
-pub(super) async fn remove_settings(root: &Root, services: &[&str], outcome: &mut Outcome) -> Result<()> {
+pub(super) fn remove_those_of_kubernetes(root: &Root) -> Result<()> {
+    let stems = CLIENTS.map(|name| format!("{name}-client")).into_iter().chain(KEY_PAIRS.map(String::from));
+    let pairs = stems.flat_map(|stem| [paths::certificate(&stem), paths::key(&stem)]);
+    let settings = SETTINGS.map(|name| format!("{KUBERNETES}/{name}"));
+    pairs.chain(CLIENTS.map(paths::kubeconfig)).chain(settings).try_for_each(|path| root.remove(path))?;
+    // One that is a disk of its own, or a link to one, may hold more than kubelet put there.
+    let is_plain = |folder: &&str| !root.locate(folder).is_symlink() && !volume::is_mounted(root, folder);
+    PODS_FOLDERS.into_iter().filter(is_plain).try_for_each(|folder| root.remove_tree(folder))
+}
+
+pub(super) async fn remove_settings(root: &Root, services: &[&str]) -> Result<()> {
     // Against an empty plan, every file that keelson created and nobody has changed since is stale.
     let (report, mut steps) = (Report::quiet(), Vec::new());
     let applier = Applier::new(root, false, &report)?;
@@ -35,51 +56,43 @@ pub(super) async fn remove_settings(root: &Root, services: &[&str], outcome: &mu
     applier.configure(&steps, &Issuer::Nobody).await?;
 
     let units = services.iter().map(|name| format!("{UNITS}/{name}.service"));
-    let settings = ALWAYS_OURS.iter().map(|name| format!("{KUBERNETES}/{name}"));
-    units.chain(settings).chain(OWN_FILES.map(String::from)).try_for_each(|path| root.remove(path))?;
+    units.chain(HOST_SETTINGS.map(String::from)).try_for_each(|path| root.remove(path))?;
     systemd::reload().await?;
-    for folder in [PKI, "/var/lib/kubelet", "/var/log/pods", "/var/log/containers", "/run/containerd", "/run/keelson"] {
-        empty(root, folder)?;
-        remove_if_empty(root, folder);
-    }
     keelson_gossip::hosts::remove(&root.follow("/etc/hosts")).map_err(|cause| Error::lasting(cause.to_string()))?;
-
-    [STATIC_PODS, KUBERNETES, "/etc/containerd"].iter().for_each(|folder| remove_if_empty(root, folder));
-    let is_there = |path: &&str| root.follow(path).exists();
-    outcome.kept.extend(
-        [KUBERNETES, CONTAINERD_CONFIG]
-            .into_iter()
-            .filter(is_there)
-            .map(|path| format!("{path}, which others have written to")),
-    );
-    // Without a registry they could not be had again.
-    outcome
-        .kept
-        .extend(["/var/lib/containerd"].into_iter().filter(is_there).map(|path| format!("the images in {path}")));
-    Ok(())
+    remove_if_empty(root, &[&format!("{PKI}/etcd"), PKI, STATIC_PODS, KUBERNETES, CONTAINERD_FOLDER]);
+    root.remove_tree("/run/keelson")
 }
 
 pub(super) fn remove_programs_and_state(root: &Root, paths: &Paths) -> Result<()> {
+    apply::prune(root, paths, &BTreeSet::from([own_digest()?]))?;
+    empty(root, STATE)?;
+    let edited = format!("{BOOT_CONFIG}.edited");
+    [NETWORK_ENV, FETCH_SCRIPT, &edited, BOOT_CONFIG].into_iter().try_for_each(|path| root.remove(path))?;
+
     if std::fs::read_link(root.locate(SHORTCUT)).is_ok_and(|target| target.as_os_str() == &*paths.program("keelson")) {
         root.remove(SHORTCUT)?;
     }
     apply::prune(root, paths, &BTreeSet::new())?;
-    for folder in [paths.programs(), paths.packages(), paths.cni_programs(), paths.install_dir().into()] {
-        remove_if_empty(root, &folder);
-    }
-    ["/etc/keelson", STATE].into_iter().try_for_each(|folder| {
-        empty(root, folder)?;
-        remove_if_empty(root, folder);
-        Ok(())
-    })
+    let programs = [&*paths.programs(), &paths.packages(), &paths.cni_programs(), paths.install_dir()];
+    remove_if_empty(root, &[programs.as_slice(), &[STATE, TRUST, OWN_FOLDER]].concat());
+    Ok(())
 }
 
-/// The folder itself may be a mount point.
+/// What a user might have expected to go.
+pub(super) fn left(root: &Root) -> Vec<String> {
+    let is_there = |path: &&str| root.follow(path).exists();
+    let shared = [OWN_FOLDER, KUBERNETES, CONTAINERD_FOLDER].into_iter().chain(PODS_FOLDERS).filter(is_there);
+    // Without a registry they could not be had again.
+    let images = ["/var/lib/containerd"].into_iter().filter(is_there).map(|path| format!("the images in {path}"));
+    shared.map(|path| format!("{path}, which is not keelson's alone")).chain(images).collect()
+}
+
+/// The folder itself may be a mount point. Backwards, so that etcd's data goes before the record of whose it is.
 pub(super) fn empty(root: &Root, folder: &str) -> Result<()> {
-    let mut names = root.names_in(folder).into_iter().filter(|name| name != "lost+found");
+    let mut names = root.names_in(folder).into_iter().rev().filter(|name| name != "lost+found");
     names.try_for_each(|name| root.remove_tree(format!("{folder}/{name}")))
 }
 
-fn remove_if_empty(root: &Root, folder: &str) {
-    let _ = std::fs::remove_dir(root.locate(folder));
+fn remove_if_empty(root: &Root, folders: &[&str]) {
+    folders.iter().for_each(|folder| _ = std::fs::remove_dir(root.locate(folder)));
 }

@@ -13,34 +13,27 @@ use tokio::time::timeout;
 
 use crate::base::{Error, Result};
 use crate::boot::BootConfig;
-use crate::host::{Root, mounts, systemd};
+use crate::host::{Root, Saved, mounts, systemd};
 use crate::join::ControlPlane;
 use crate::kube::{self, Kube};
-use crate::node::{Known, lock, own_boot_config};
+use crate::node::{Known, Ledger, lock, own_boot_config};
 use crate::plan::Paths;
 use crate::plan::paths::{ETCD_DATA, STATE, UNITS};
 use crate::spec::Role;
-use crate::{pods, volume};
+use crate::{etcd, pods, volume};
 
-/// In the order in which they stop.
-const SERVICES: [&str; 10] = [
-    "keelson-fetch",
-    "keelson",
-    "kubelet",
-    "kube-proxy",
-    "containerd",
-    "kube-scheduler",
-    "kube-controller-manager",
-    "kube-apiserver",
-    "etcd",
-    "keelson-api-proxy",
-];
+const DAEMON: [&str; 2] = ["keelson-fetch", "keelson"];
+const KUBELET: [&str; 2] = ["kubelet", "kube-proxy"];
+const RUNTIME: [&str; 2] = ["containerd", "keelson-api-proxy"];
+const CONTROL_PLANE: [&str; 4] = ["kube-scheduler", "kube-controller-manager", "kube-apiserver", "etcd"];
 const LEAVE_LIMIT: Duration = Duration::from_secs(20);
 
 pub struct Reset<'a> {
     root: &'a Root,
     boot: BootConfig,
     known: Option<Known>,
+    /// Until keelson has written its units, a kubelet or a containerd here is somebody else's.
+    was_made: bool,
     deletes_etcd_data: bool,
 }
 
@@ -59,17 +52,42 @@ impl<'a> Reset<'a> {
                 .fix("there is nothing to reset")
         })?;
         let known = Known::read(root, &boot).await;
-        let has_volume = known.as_ref().is_some_and(|known| known.desired.revision.spec.has_etcd_volume());
-        if deletes_etcd_data && boot.role() != Role::ControlPlane {
-            return Err(Error::invalid("a worker has no etcd data of keelson's").fix("leave --delete-etcd-data out"));
+        let programs = Paths::new(&boot.install_dir).programs();
+        let is_ours =
+            |name: &&str| root.text(format!("{UNITS}/{name}.service")).is_some_and(|unit| unit.contains(&programs));
+        let was_made =
+            Ledger::load(root)?.is_some_and(|ledger| ledger.settled) || KUBELET.iter().chain(&RUNTIME).any(is_ours);
+        let reset = Self { root, boot, known, was_made, deletes_etcd_data };
+        if deletes_etcd_data {
+            reset.check_etcd_data().map_err(|error| error.or_fix("leave --delete-etcd-data out"))?;
         }
-        if deletes_etcd_data && has_volume && !volume::is_mounted(root, ETCD_DATA) {
+        Ok(reset)
+    }
+
+    fn check_etcd_data(&self) -> Result<()> {
+        if self.boot.role() != Role::ControlPlane {
+            return Err(Error::invalid("a worker has no etcd data of keelson's"));
+        }
+        let has_volume = self.known.as_ref().is_none_or(|known| known.desired.revision.spec.has_etcd_volume());
+        if has_volume && !volume::is_mounted(self.root, ETCD_DATA) {
             return Err(Error::lasting(format!(
-                "etcd's volume is not mounted on {ETCD_DATA}, so its data cannot be deleted"
+                "no volume is mounted on {ETCD_DATA}, so etcd's data cannot be deleted"
             ))
-            .fix("run `keelson repair` first, or leave --delete-etcd-data out and delete the volume"));
+            .fix("leave --delete-etcd-data out; if the volume still has data, delete the volume itself"));
         }
-        Ok(Self { root, boot, known, deletes_etcd_data })
+        match etcd::holds_others_data(self.root, &self.boot.cluster_id)? {
+            true => Err(Error::lasting(format!("{ETCD_DATA} holds data that is not known to be this cluster's"))),
+            false => Ok(()),
+        }
+    }
+
+    fn services(&self) -> Vec<&'static str> {
+        let mut services = DAEMON.to_vec();
+        if self.was_made {
+            services.extend(KUBELET.iter().chain(&RUNTIME));
+            services.extend(CONTROL_PLANE.iter().filter(|_| self.boot.role() == Role::ControlPlane));
+        }
+        services
     }
 
     /// What to type to agree.
@@ -99,12 +117,15 @@ impl<'a> Reset<'a> {
     pub async fn carry_out(&self) -> Result<Outcome> {
         let (root, paths, mut outcome) = (self.root, Paths::new(&self.boot.install_dir), Outcome::default());
         // First, so that neither the daemon nor a reboot undoes what follows.
-        for service in SERVICES {
+        let services = self.services();
+        for service in &services {
             root.remove(format!("{UNITS}/multi-user.target.wants/{service}.service"))?;
         }
-        stop(&SERVICES[..2]).await?;
+        stop(&DAEMON).await?;
         let _lock = lock::acquire(root).await?;
-        stop(&SERVICES[2..4]).await?;
+        if self.was_made {
+            stop(&KUBELET).await?;
+        }
         match timeout(LEAVE_LIMIT, self.give_up_node())
             .await
             .unwrap_or_else(|_| Err(Error::passing("no master answers")))
@@ -117,15 +138,21 @@ impl<'a> Reset<'a> {
             )),
         }
 
-        workloads::end(&paths).await;
-        stop(&SERVICES[4..]).await?;
-        workloads::unmount()?;
-        pods::dismantle(root).await?;
-        outcome.done.push("ended every pod and service, and removed the pod network".into());
+        if self.was_made {
+            workloads::end(&paths).await;
+            stop(&services).await?;
+            workloads::unmount()?;
+            pods::dismantle(root).await?;
+            outcome.done.push("ended every pod and service, and removed the pod network".into());
+        }
 
         self.release_volumes(&mut outcome)?;
-        files::remove_settings(root, &SERVICES, &mut outcome).await?;
+        if self.was_made {
+            files::remove_those_of_kubernetes(root)?;
+        }
+        files::remove_settings(root, &services).await?;
         files::remove_programs_and_state(root, &paths)?;
+        outcome.kept.extend(files::left(root));
         outcome.done.push(format!("removed keelson's units, settings, keys, programs and {STATE}"));
         Ok(outcome)
     }

@@ -3,7 +3,7 @@
 use keelson_tests::{GATEWAY, Host, repository, run};
 use serde_json::{Value, json};
 
-use crate::site::{invocations, restarted_since, shared, wait_for_daemon, wait_for_output};
+use crate::site::{LEAKED_PASSWORD, invocations, restarted_since, shared, wait_for_daemon, wait_for_output};
 
 /// What `doctor` finds wrong by that check, with its fix.
 #[track_caller]
@@ -102,13 +102,14 @@ fn doctor_finds_a_wrong_clock_no_dns_and_a_dead_proxy() {
 #[ignore = "long suite"]
 fn a_step_that_never_succeeds_ends_at_the_deadline_and_is_told_on_the_console() {
     let site = shared();
-    site.publish(json!({"components": {"kubelet": {"flags": {"no-such-flag": "1"}}}}));
+    site.publish(json!({"components": {"kubelet": {"flags": {format!("no-such-flag-{LEAKED_PASSWORD}"): "1"}}}}));
     for host in site.hosts() {
         assert!(host.sh("keelson up --timeout 8s").refused().contains("gave up after 8s"));
     }
     for host in site.hosts() {
         for script in ["keelson status", "systemctl status keelson --lines 0", "cat /dev/console"] {
-            wait_for_output(host, script, "no-such-flag");
+            // As a service may quote a secret.
+            wait_for_output(host, script, "no-such-flag-<secret>");
         }
         assert!(problem(host, "service").contains("unknown flag: --no-such-flag"));
     }

@@ -32,7 +32,8 @@ fn assert_serves(host: &Host, port: u16, name: &str) {
 #[ignore = "long suite"]
 fn certificates_of_four_minutes_renew_twice_while_the_api_answers_and_a_node_that_was_off_recovers() {
     let _turn = alone();
-    let site = Site::boot(&["a", "b", "c"], 2, json!({"certificates": {"lifetime": "4m"}}));
+    let site =
+        Site::boot(&["a", "b", "c"], 2, json!({"certificates": {"lifetime": "4m"}, "drift": {"interval": "10s"}}));
     let (master, sleeper) = (site.master(), &site.workers[1]);
     // To a clock that is two minutes behind, a certificate that is brand new has begun.
     sleeper
@@ -69,6 +70,7 @@ fn certificates_of_four_minutes_renew_twice_while_the_api_answers_and_a_node_tha
         eprintln!("{}: {} requests in {:.0?}", host.name, answers.lines().count(), start.elapsed());
         assert!(answers.lines().count() > 100 && answers.lines().all(|code| code == "200"), "{}: {answers}", host.name);
         assert_serves(host, 10250, "kubelet");
+        assert!(!host.sh("journalctl -u keelson").ok().contains("drift: "), "ageing is no drift");
     }
     assert_eq!(
         restarted_since(master, &before),

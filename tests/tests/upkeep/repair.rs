@@ -187,3 +187,19 @@ fn after_a_reboot_a_node_stays_on_its_revision_and_tells_of_the_newer_one() {
         assert_eq!(host.sh("keelson status --output json").json()["newerRevision"], json!(null));
     }
 }
+
+#[test]
+#[ignore = "long suite"]
+fn etcd_runs_on_while_its_damaged_program_cannot_be_fetched() {
+    let site = shared();
+    let (master, before) = (site.master(), invocations(site.master()));
+    site.lab.cut_off(master);
+    master.sh("rm $(realpath /opt/keelson/bin/etcd)").ok();
+    master.sh("systemctl restart keelson").ok();
+    master.wait_for_reason("cannot fetch etcd");
+    assert_eq!(restarted_since(master, &before), ["keelson"]);
+
+    site.lab.heal();
+    wait_for_daemon(master);
+    assert_eq!(restarted_since(master, &before), ["etcd", "keelson"]);
+}

@@ -46,10 +46,40 @@ fn reset_asks_first_removes_the_node_and_spares_volumes_unless_told() {
     come_back(master);
     assert_eq!(uid(), first);
 
+    master
+        .sh("cp /var/lib/etcd/keelson.json /tmp; sed -i 's/\"clusterId\": \"/&other/' /var/lib/etcd/keelson.json")
+        .ok();
+    assert!(master.sh("keelson reset --yes --delete-etcd-data").refused().contains("not known to be this cluster's"));
+    master.sh("mv /tmp/keelson.json /var/lib/etcd").ok();
     assert!(reset(master, "--delete-etcd-data").contains("deleted etcd's data"));
     come_back(master);
     assert_ne!(uid(), first);
     reset(worker, "");
     come_back(worker);
     site.wait_until_ready();
+}
+
+#[test]
+#[ignore = "long suite"]
+fn reset_leaves_the_files_and_services_of_others() {
+    let site = shared();
+    let host = site.lab.host("occupied");
+    host.bind_keelson().boot().wait_for_cloud_init();
+    host.write("/root/boot.yaml", &site.user_data(&["--group", "workers", "--format", "boot-config"]));
+    let theirs = "/etc/keelson/cluster.secrets /etc/kubernetes/pki/own.key /var/lib/kubelet/theirs";
+    let own_service = |name: &str| {
+        host.write(&format!("/etc/systemd/system/{name}.service"), "[Service]\nExecStart=/bin/sleep 100000\n");
+        host.sh(&format!("systemctl start {name}")).ok();
+    };
+    ["containerd", "etcd"].into_iter().for_each(own_service);
+    host.sh(&format!(
+        "mkdir -p /etc/keelson /etc/kubernetes/pki; mount --mkdir -t tmpfs own /var/lib/kubelet; touch {theirs}"
+    ))
+    .ok();
+
+    // Before it was ever made a node.
+    host.sh("cp /root/boot.yaml /etc/keelson; keelson reset --yes; systemctl is-active containerd").ok();
+    host.sh("keelson up --conf /root/boot.yaml; keelson reset --yes").ok();
+    host.sh(&format!("ls {theirs} /etc/systemd/system/etcd.service; systemctl is-active etcd")).ok();
+    assert_eq!(host.sh("ls /etc/kubernetes/pki").ok(), "own.key\n");
 }

@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 pub const PRIVATE_FILE: &str = "/etc/private.conf";
 pub const PRIVATE_TEXT: &str = "an operator's own secret";
 pub const REGISTRY_PASSWORD: &str = "registry-hunter2";
+/// One test has a service log it, so the search for secrets leaves it out.
+pub const LEAKED_PASSWORD: &str = "leaked-hunter3";
 /// For when the installed one is what is damaged.
 pub const SOUND_KEELSON: &str = "/usr/local/sbin/sound-keelson";
 
@@ -47,10 +49,9 @@ impl Site {
             state: format!("{served}/state"),
             agent: format!("{served}/keelson"),
         };
-        site.edit(
-            "cluster.secrets",
-            json!({"registries": {"r.example": {"username": "me", "password": REGISTRY_PASSWORD}}}),
-        );
+        let login = |password: &str| json!({"username": "me", "password": password});
+        let registries = json!({"a.example": login(REGISTRY_PASSWORD), "b.example": login(LEAKED_PASSWORD)});
+        site.edit("cluster.secrets", json!({"registries": registries}));
         site.edit("cluster.yaml", lab_settings(&assets));
         let seeds: Vec<_> = site.masters.iter().map(|master| master.address).collect();
         site.edit(

@@ -9,12 +9,11 @@ use keelson_gossip::{Names, Problem, hosts};
 use nix::sys::statvfs::statvfs;
 
 use super::{Finding, Patient};
-use crate::apply::Report;
 use crate::base::Error;
 use crate::diagnosis::Overview;
 use crate::diagnosis::overview::is_down;
-use crate::host::{mounts, systemd};
-use crate::node::{Drift, Goal, Run, Sessions, State};
+use crate::host::mounts;
+use crate::node::{Drift, Run, State};
 use crate::plan::paths::{ETCD_DATA, KUBERNETES, STATE};
 
 const LOG_LINES: usize = 8;
@@ -55,7 +54,7 @@ async fn services(patient: &Patient<'_>) -> Vec<Finding> {
         ));
         let finding =
             if is_down(state) { Finding::problem("service", error) } else { Finding::warning("service", error) };
-        findings.push(Finding { log: systemd::last_lines(name, LOG_LINES).await, ..finding });
+        findings.push(Finding { log: patient.scrubber.last_lines(name, LOG_LINES).await, ..finding });
     }
     if findings.is_empty() && !patient.overview.services.is_empty() {
         findings.push(Finding::ok("service", format!("all {} are running", patient.overview.services.len())));
@@ -124,8 +123,7 @@ async fn drift(patient: &Patient<'_>) -> Vec<Finding> {
     if patient.known.is_none() {
         return Vec::new();
     }
-    let mut run = Run::of_node(Goal::Repair, patient.root, true, &Sessions::default());
-    run.report = Report::quiet();
+    let run = Run::survey(patient.root);
     let outcome = tokio::time::timeout(DRIFT_LIMIT, run.attempt()).await;
     if let Err(error) =
         outcome.unwrap_or_else(|_| Err(Error::passing("comparing the node with its revision took too long")))

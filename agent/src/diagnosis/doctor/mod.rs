@@ -11,12 +11,12 @@ use serde::Serialize;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc2822;
 
-use super::{Overview, Scrubber};
+use super::Overview;
 use crate::base::{Error, Result, timestamp_of};
 use crate::boot::BootConfig;
 use crate::host::Root;
 use crate::net::CLOCK_FIX;
-use crate::node::Known;
+use crate::node::{Known, Scrubber};
 
 /// Leader elections and tokens suffer from more.
 const MOST_SKEW: Duration = Duration::from_secs(60);
@@ -63,6 +63,7 @@ struct Patient<'a> {
     boot: &'a BootConfig,
     known: Option<&'a Known>,
     overview: &'a Overview,
+    scrubber: &'a Scrubber,
 }
 
 /// The worst first.
@@ -75,13 +76,13 @@ pub async fn examine(
 ) -> Vec<Finding> {
     let mut findings = machine::state(overview);
     if let Some(boot) = boot {
-        let patient = Patient { root, boot, known, overview };
+        let patient = Patient { root, boot, known, overview, scrubber };
         let (own, outside, peers) =
             tokio::join!(machine::examine(&patient), outside::examine(&patient), peers::examine(&patient));
         findings.extend([own, outside, peers].into_iter().flatten());
     }
     for finding in &mut findings {
-        let texts = [&mut finding.message].into_iter().chain(&mut finding.fix).chain(&mut finding.log);
+        let texts = [&mut finding.message].into_iter().chain(&mut finding.fix);
         texts.for_each(|text| *text = scrubber.scrub(text));
     }
     findings.sort_by_key(|finding| finding.level);

@@ -17,7 +17,7 @@ use crate::boot::BootConfig;
 use crate::host::{Saved, own_digest, resolver, systemd};
 use crate::identity::{self, Identity};
 use crate::join::{ControlPlane, Grant};
-use crate::pki::Validity;
+use crate::pki::{AGEING, Validity};
 use crate::plan::{self, Machine, Node, Paths, Step, paths};
 use crate::state::{Logins, Pointer};
 use crate::{etcd, join};
@@ -205,7 +205,8 @@ impl Attempt<'_> {
 
     async fn join(&mut self, desired: &Desired, identity: &Identity) -> Result<()> {
         let Some(control_plane) = ControlPlane::new(&self.run.root, &self.boot) else { return Ok(()) };
-        let Some(reason) = join::reason_to_join(self.grant.as_ref(), desired, identity) else { return Ok(()) };
+        let reason = join::reason_to_join(self.grant.as_ref(), desired, identity);
+        let Some(reason) = reason.filter(|reason| self.run.renews || !reason.ends_with(AGEING)) else { return Ok(()) };
         if !self.run.dry_run {
             self.run.announcer.progress(Stage::Etcd, "joining the cluster");
             match control_plane.join(desired, identity, self.grant.is_none()).await {
@@ -252,7 +253,11 @@ impl Attempt<'_> {
 
     fn issuer<'i>(&'i self, desired: &'i Desired) -> Issuer<'i> {
         match (desired.keys(), &self.grant) {
-            (Some(keys), _) => Issuer::Own(&keys.cas, desired.revision.spec.certificates.lifetime.0),
+            (Some(keys), _) => Issuer::Own {
+                cas: &keys.cas,
+                lifetime: desired.revision.spec.certificates.lifetime.0,
+                renews: self.run.renews,
+            },
             (None, Some(grant)) => Issuer::Granted(&grant.certificates),
             (None, None) => Issuer::Nobody,
         }

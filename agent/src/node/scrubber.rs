@@ -4,17 +4,18 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
+use super::{Known, Status, own_boot_config};
 use crate::base::Secret;
 use crate::boot::BootConfig;
-use crate::host::{Root, Saved};
+use crate::host::{Root, Saved, systemd};
 use crate::join::{GossipPass, Grant};
-use crate::node::{Known, Status, own_boot_config};
 use crate::plan::paths::BOOT_CONFIG;
 
 /// Anything shorter would be found in every line, and be given away by where it is missing.
 const SHORTEST: usize = 4;
 /// Of a secret with many lines, a short one is its syntax.
 const SHORTEST_LINE: usize = 12;
+const LONGEST_LOG_LINE: usize = 400;
 
 pub struct Scrubber {
     /// The longest first, since one may hold another.
@@ -22,7 +23,12 @@ pub struct Scrubber {
 }
 
 impl Scrubber {
-    pub fn of_node(root: &Root, known: Option<&Known>) -> Self {
+    pub async fn of_node(root: &Root) -> Self {
+        let known = match own_boot_config(root) {
+            Ok(boot) => Known::read(root, &boot).await,
+            Err(_) => None,
+        };
+        let known = known.as_ref();
         let boot_configs = [own_boot_config(root).ok(), BootConfig::load(&root.follow(BOOT_CONFIG)).ok()];
         let saved = (Grant::load(root).ok(), GossipPass::load(root).ok());
         let mut secrets = Secret::all_in(&(boot_configs, saved, known.map(|known| &known.desired.sealed)));
@@ -52,6 +58,18 @@ impl Scrubber {
         needles.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
         needles.dedup();
         Self { needles: needles.into_iter().map(Secret::new).collect() }
+    }
+
+    /// The end of a service's log, fit for a console.
+    pub async fn last_lines(&self, service: &str, count: usize) -> Vec<String> {
+        let log = self.scrub(&systemd::unscrubbed_log(service, count).await);
+        let plain =
+            |line: &str| line.trim().chars().filter(|c| !c.is_control()).take(LONGEST_LOG_LINE).collect::<String>();
+        log.lines().map(plain).filter(|line| !line.is_empty()).collect()
+    }
+
+    pub async fn last_words(root: &Root, service: &str) -> Option<String> {
+        Self::of_node(root).await.last_lines(service, 1).await.pop()
     }
 
     pub fn scrub(&self, text: &str) -> String {

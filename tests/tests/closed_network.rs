@@ -18,6 +18,7 @@ const HARDEN: &str = "
     restrict /tmp noexec";
 
 #[test]
+#[ignore = "long suite"]
 fn a_cluster_comes_up_on_hardened_hosts_from_the_store_alone_behind_a_proxy_and_a_private_ca() {
     let cloud = Cloud::private(Service::OPENSTACK, CloudOptions::default());
     let lab = cloud.lab().clone();

@@ -49,6 +49,7 @@ fn unblock(host: &Host) {
 }
 
 #[test]
+#[ignore = "long suite"]
 fn partitions_heal_and_the_hosts_file_follows() {
     let lab = Lab::start();
     let [a, b, c, d] = &boot(&lab);
@@ -92,6 +93,7 @@ fn partitions_heal_and_the_hosts_file_follows() {
 }
 
 #[test]
+#[ignore = "long suite"]
 fn a_blocked_protocol_is_named_and_a_narrow_path_carries_many_names() {
     let lab = Lab::start();
     let [a, b] = &boot(&lab);

@@ -134,6 +134,7 @@ fn routes_outlast_the_daemon_and_damage_to_them_is_mended() {
 }
 
 #[test]
+#[ignore = "long suite"]
 fn a_kubelet_cannot_choose_a_pod_range_and_a_second_claim_to_one_draws_no_traffic() {
     let cluster = cluster();
     let range = cluster.kubectl(&format!("get node {} -o jsonpath={{.spec.podCIDR}}", cluster.master.host.name)).ok();

@@ -40,7 +40,15 @@ def loopback_bytes() -> int:
     return next(int(line.split()[1]) for line in Path("/proc/net/dev").read_text().splitlines() if " lo:" in line)
 
 
+def uncache(program: str) -> None:
+    """A file that has just been written is mapped in larger pieces, which adds a varying MiB or two to its process."""
+    with Path(shutil.which(program) or program).open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def measure(cluster: Cluster, nodes: int, rounds: int) -> dict[str, list[float]]:
+    uncache(cluster.program)
     load = Load()
     cluster.add(nodes)
     cluster.converge()

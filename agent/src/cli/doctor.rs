@@ -19,10 +19,7 @@ pub struct Args {
 pub async fn run(args: Args, output: Output) -> Result<()> {
     let root = super::up::live_root()?;
     let (overview, boot) = (Overview::gather(&root).await?, own_boot_config(&root).ok());
-    let known = match &boot {
-        Some(boot) => Known::read(&root, boot).await,
-        None => None,
-    };
+    let known = Known::own(&root).await;
     let scrubber = Scrubber::of_node(&root).await;
     let findings = diagnosis::examine(&root, boot.as_ref(), known.as_ref(), &overview, &scrubber).await;
     let text: String = findings.iter().map(describe).collect();

@@ -3,7 +3,7 @@
 use super::Output;
 use crate::base::{Error, Result, text};
 use crate::etcd::{self, MemberState};
-use crate::node::{Known, own_boot_config};
+use crate::node::Known;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -14,8 +14,7 @@ pub enum Command {
 pub async fn run(command: Command, output: Output) -> Result<()> {
     let root = super::up::live_root()?;
     let unmade = || Error::lasting("this machine is not a master yet").fix("`keelson status` tells what it waits for");
-    let boot = own_boot_config(&root).map_err(|_| unmade())?;
-    let Known { desired, identity, .. } = Known::read(&root, &boot).await.ok_or_else(unmade)?;
+    let Known { desired, identity, .. } = Known::own(&root).await.ok_or_else(unmade)?;
     match command {
         Command::Members => {
             let members = etcd::list_members(&root, &desired, &identity).await?;

@@ -39,10 +39,16 @@ impl Desired {
 
     /// The newest revision in the first of `stores` that answers.
     pub async fn newest(root: &Root, boot: &BootConfig, anchor: &Anchor, stores: &[Arc<dyn Store>]) -> Result<Self> {
+        let (place, pointer) = Self::newest_pointer(anchor, stores).await?;
+        Self::of(root, boot, pointer, &stores[place..]).await
+    }
+
+    /// With the place among `stores` of the first that answers.
+    pub(super) async fn newest_pointer(anchor: &Anchor, stores: &[Arc<dyn Store>]) -> Result<(usize, Pointer)> {
         let mut errors = Vec::new();
         for (place, store) in stores.iter().enumerate() {
             match Pointer::fetch(store.as_ref(), anchor).await {
-                Ok(pointer) => return Self::of(root, boot, pointer, &stores[place..]).await,
+                Ok(pointer) => return Ok((place, pointer)),
                 Err(error) => errors.push(error),
             }
         }

@@ -1,7 +1,7 @@
 //! What a node that has been made knows of itself, from its own disk alone.
 
-use super::{Access, Desired, Ledger, Sessions};
-use crate::base::{Error, Result};
+use super::{Access, Desired, Ledger, Sessions, own_boot_config};
+use crate::base::Result;
 use crate::boot::BootConfig;
 use crate::host::{Root, Saved};
 use crate::identity::Identity;
@@ -16,6 +16,11 @@ pub struct Known {
 }
 
 impl Known {
+    /// By the boot config that is in force.
+    pub async fn own(root: &Root) -> Option<Self> {
+        Self::read(root, &own_boot_config(root).ok()?).await
+    }
+
     pub async fn read(root: &Root, boot: &BootConfig) -> Option<Self> {
         let (identity, ledger) = (Identity::saved(root)?, Ledger::load(root).ok()??);
         let grant = Grant::load(root).ok().flatten().filter(|grant| grant.is_for(&identity));
@@ -29,13 +34,8 @@ impl Known {
     /// What is published now, from the first store that answers.
     pub async fn newest_pointer(&self, root: &Root, sessions: &Sessions) -> Result<Pointer> {
         let Desired { boot, pointer, .. } = &self.desired;
-        let (anchor, mut errors) = (Desired::anchor(boot, Some(&self.desired), pointer.sequence), Vec::new());
-        for store in self.access(sessions)?.stores(root, boot) {
-            match Pointer::fetch(store.as_ref(), &anchor).await {
-                Ok(newest) => return Ok(newest),
-                Err(error) => errors.push(error),
-            }
-        }
-        Err(Error::all(errors).unwrap_or_else(|| Error::invalid("the boot config names no store")))
+        let anchor = Desired::anchor(boot, Some(&self.desired), pointer.sequence);
+        let stores = self.access(sessions)?.stores(root, boot);
+        Desired::newest_pointer(&anchor, &stores).await.map(|(_, newest)| newest)
     }
 }

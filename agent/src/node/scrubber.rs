@@ -24,10 +24,7 @@ pub struct Scrubber {
 
 impl Scrubber {
     pub async fn of_node(root: &Root) -> Self {
-        let known = match own_boot_config(root) {
-            Ok(boot) => Known::read(root, &boot).await,
-            Err(_) => None,
-        };
+        let known = Known::own(root).await;
         let known = known.as_ref();
         let boot_configs = [own_boot_config(root).ok(), BootConfig::load(&root.follow(BOOT_CONFIG)).ok()];
         let saved = (Grant::load(root).ok(), GossipPass::load(root).ok());

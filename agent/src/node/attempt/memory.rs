@@ -55,8 +55,11 @@ impl Attempt<'_> {
     /// A repair puts the boot config back, but what somebody wrote there may be the only copy of a new password.
     pub(super) fn keep_edited_boot_config(&self) -> Result<()> {
         let Run { root, goal, dry_run, report, .. } = self.run;
+        if !goal.restores() || *dry_run {
+            return Ok(());
+        }
         match BootConfig::load_with_text(&root.follow(BOOT_CONFIG)) {
-            Ok((edited, text)) if goal.restores() && !dry_run && edited != self.boot => {
+            Ok((edited, text)) if edited != self.boot => {
                 let aside = format!("{BOOT_CONFIG}.edited");
                 report.warn(format!("{BOOT_CONFIG} had been edited; if that was meant, `keelson up --conf {aside}`"));
                 root.write(aside, text.expose().as_bytes(), 0o600)

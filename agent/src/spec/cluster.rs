@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{
-    Addon, Assets, BuiltIn, Certificates, CloudConf, Components, Dns, Drift, File, Group, Host, PerArch, Proxy,
-    Registry, Trust,
+    Addon, Assets, Backups, BuiltIn, Certificates, CloudConf, Components, Dns, Drift, File, Group, Host, PerArch,
+    Proxy, Registry, Trust, Updates,
 };
 
 pub const API_VERSION: &str = "keelson/v1";
@@ -50,6 +50,10 @@ pub struct Cluster {
     pub certificates: Certificates,
     #[serde(default)]
     pub drift: Drift,
+    #[serde(default)]
+    pub updates: Updates,
+    #[serde(default)]
+    pub backups: Backups,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]

@@ -10,6 +10,7 @@ mod field;
 mod group;
 mod load;
 mod names;
+mod operations;
 mod outside;
 mod problem;
 mod ranges;
@@ -24,6 +25,7 @@ pub use cluster::{API_VERSION, Api, Cloud, Cluster, Cni, Etcd, Gossip, Kubernete
 pub use group::{Component, ComponentName, Components, File, Group, Host, Mode, Role, Swap, Taint, Volume};
 pub use load::{load, load_with_problems, parse};
 pub use names::{cluster_name, is_dns_name, is_label, kubernetes_version};
+pub use operations::{Backups, Drain, Start, Updates};
 pub use outside::{Proxy, Registry, Trust};
 pub use problem::{Flaw, Problem};
 pub use ranges::join_ranges;

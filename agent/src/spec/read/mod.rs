@@ -6,6 +6,7 @@ mod components;
 mod files;
 mod groups;
 mod network;
+mod operations;
 mod outside;
 mod paths;
 mod trust;
@@ -24,11 +25,11 @@ pub fn cluster(root: &Field, folder: &Path) -> Cluster {
     let [
         api_version, name, cloud, kubernetes, network, api, openstack, etcd, gossip, ports,
         groups, assets, images, components, files, host, proxy, trust, registries, dns, addons,
-        certificates, drift,
+        certificates, drift, updates, backups,
     ] = root.fields([
         "apiVersion", "name", "cloud", "kubernetes", "network", "api", "openstack", "etcd", "gossip", "ports",
         "groups", "assets", "images", "components", "files", "host", "proxy", "trust", "registries", "dns", "addons",
-        "certificates", "drift",
+        "certificates", "drift", "updates", "backups",
     ]);
     api_version.required(&format!("add `apiVersion: {API_VERSION}`")).parse(known_api_version);
     let cloud = read_cloud(&cloud);
@@ -59,6 +60,8 @@ pub fn cluster(root: &Field, folder: &Path) -> Cluster {
         addons: addons::manifests(&addons),
         certificates: upkeep::certificates(&certificates),
         drift: upkeep::drift(&drift),
+        updates: operations::updates(&updates),
+        backups: operations::backups(&backups),
         network,
         etcd,
         groups,

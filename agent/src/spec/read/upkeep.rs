@@ -18,7 +18,7 @@ pub(super) fn drift(field: &Field) -> Drift {
     }
 }
 
-fn period(field: &Field, shortest: &str, longest: &str) -> Option<Period> {
+pub(super) fn period(field: &Field, shortest: &str, longest: &str) -> Option<Period> {
     let read = |text: &str| humantime::parse_duration(text).ok();
     field.parse(|text| {
         let flaw = |what: &str, fix: String| Err(Flaw::new(format!("{} {what}", quoted(text)), fix));

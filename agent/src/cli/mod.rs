@@ -20,7 +20,7 @@ mod user_data;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::base::{IoContext, Kind, Result};
 pub use output::Output;
@@ -97,6 +97,11 @@ async fn dispatch(command: Command, output: Output) -> Result<()> {
         Command::BlockMetadata(args) => block_metadata::run(args).await,
         Command::Gossip(args) => gossip::run(args).await,
     }
+}
+
+/// What the man pages and the shell completions are made from.
+pub fn command() -> clap::Command {
+    Cli::command()
 }
 
 pub fn main() -> ExitCode {

@@ -11,6 +11,7 @@ mod packages;
 mod plans;
 mod publishing;
 mod repair;
+mod schema;
 mod site;
 mod specs;
 mod up_under_a_root;

@@ -24,11 +24,23 @@ fn completed(text: &str) -> String {
     format!("{text}assets:\n{}", required.map(AssetName::as_str).map(pin).collect::<String>())
 }
 
-fn case(name: &str) -> String {
+pub fn case_names() -> Vec<String> {
+    let files = fs::read_dir(cases()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    files.filter_map(|file| file.strip_suffix(".yaml").map(str::to_owned)).collect()
+}
+
+pub fn case(name: &str) -> String {
     completed(&fs::read_to_string(cases().join(name).with_extension("yaml")).unwrap())
 }
 
-fn parse(text: &str) -> Result<Cluster, Vec<Problem>> {
+/// They make up one file.
+pub fn manuals_examples() -> String {
+    let manual = include_str!("../../../docs/configuration.md");
+    let examples: String = manual.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+    examples.replace("HASH", &Digest::of("").to_string())
+}
+
+pub fn parse(text: &str) -> Result<Cluster, Vec<Problem>> {
     spec::parse(text, &cases())
 }
 
@@ -51,9 +63,8 @@ fn flatten(path: &str, value: &Value) -> Vec<String> {
 fn each_case_gives_what_is_expected() {
     let lines = |cluster: &Cluster| flatten("", &serde_json::to_value(cluster).unwrap());
     let minimal = lines(&parse(&case("minimal")).unwrap());
-    let files = fs::read_dir(cases()).unwrap().map(|entry| entry.unwrap().path());
-    for file in files.filter(|file| file.extension().is_some_and(|ending| ending == "yaml")) {
-        let name = file.file_stem().unwrap().to_str().unwrap();
+    for name in &case_names() {
+        let file = cases().join(name);
         let found: String = match parse(&case(name)) {
             Ok(cluster) => {
                 assert_eq!(
@@ -74,10 +85,7 @@ fn each_case_gives_what_is_expected() {
 
 #[test]
 fn the_manuals_examples_are_valid_together() {
-    let manual = include_str!("../../../docs/configuration.md");
-    let examples: String = manual.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
-    let text = examples.replace("HASH", &Digest::of("").to_string());
-    assert_eq!(parse(&text).map(|cluster| cluster.trust.certificates.len()), Ok(1));
+    assert_eq!(parse(&manuals_examples()).map(|cluster| cluster.trust.certificates.len()), Ok(1));
 }
 
 #[test]

@@ -13,7 +13,9 @@ mod operator;
 mod process;
 mod wait;
 
-pub use cloud::{Account, Cloud, CloudOptions, Credentials, PASSWORD, Reply, SecureFront, Server, Service};
+pub use cloud::{
+    Account, Cloud, CloudOptions, Credentials, IMAGE, NETWORK, PASSWORD, Reply, SecureFront, Server, Service,
+};
 pub use cluster::{CLUSTER, COREDNS, Cluster, Deployment, Node, SharedCluster, Source, lab_settings, merge};
 pub use host::Host;
 pub use lab::{GATEWAY, Lab};

@@ -12,8 +12,8 @@ use super::{Cloud, Service, text};
 use crate::{GATEWAY, Host, eventually, seconds};
 
 /// The ids that tests/openstack/services/nova_stubs.py answers to.
-const NETWORK: &str = "11111111-1111-4111-8111-111111111111";
-const IMAGE: &str = "22222222-2222-4222-8222-222222222222";
+pub const NETWORK: &str = "11111111-1111-4111-8111-111111111111";
+pub const IMAGE: &str = "22222222-2222-4222-8222-222222222222";
 
 #[derive(Debug, Clone)]
 pub struct Server {

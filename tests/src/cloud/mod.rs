@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use serde_json::{Value, json};
 
-pub use compute::Server;
+pub use compute::{IMAGE, NETWORK, Server};
 pub use credentials::{Account, Credentials, PASSWORD};
 pub use front::SecureFront;
 use services::Services;

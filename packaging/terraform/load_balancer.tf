@@ -1,0 +1,65 @@
+# Made only if cluster.yaml has `api.loadBalancer`: a free address of the subnet, which becomes Octavia's.
+locals {
+  is_balanced = var.spec.api.loadBalancer != null
+}
+
+resource "openstack_lb_loadbalancer_v2" "api" {
+  count = local.is_balanced ? 1 : 0
+
+  name          = "${local.prefix}-api"
+  vip_subnet_id = var.subnet_id
+  vip_address   = var.spec.api.loadBalancer
+}
+
+resource "openstack_lb_listener_v2" "api" {
+  count = local.is_balanced ? 1 : 0
+
+  name            = "${local.prefix}-api"
+  loadbalancer_id = openstack_lb_loadbalancer_v2.api[0].id
+  protocol        = "TCP"
+  protocol_port   = local.ports.api
+  allowed_cidrs   = sort(distinct(concat([data.openstack_networking_subnet_v2.nodes.cidr], var.api_allowed_cidrs)))
+  # An hour. Octavia's 50 seconds would cut off a quiet watch or `kubectl exec`.
+  timeout_client_data = 3600000
+  timeout_member_data = 3600000
+}
+
+resource "openstack_lb_pool_v2" "api" {
+  count = local.is_balanced ? 1 : 0
+
+  name        = "${local.prefix}-api"
+  listener_id = openstack_lb_listener_v2.api[0].id
+  protocol    = "TCP"
+  lb_method   = "ROUND_ROBIN"
+}
+
+resource "openstack_lb_member_v2" "master" {
+  for_each = toset(local.is_balanced ? keys(local.masters) : [])
+
+  name          = "${local.prefix}-${each.key}"
+  pool_id       = openstack_lb_pool_v2.api[0].id
+  subnet_id     = var.subnet_id
+  address       = one(openstack_networking_port_v2.node[each.key].all_fixed_ips)
+  protocol_port = local.ports.api
+}
+
+# An API server whose etcd is down still accepts connections.
+resource "openstack_lb_monitor_v2" "api" {
+  count = local.is_balanced ? 1 : 0
+
+  name           = "${local.prefix}-api"
+  pool_id        = openstack_lb_pool_v2.api[0].id
+  type           = "HTTPS"
+  url_path       = "/readyz"
+  expected_codes = "200"
+  delay          = 5
+  timeout        = 4
+  max_retries    = 2
+}
+
+resource "openstack_networking_floatingip_v2" "api" {
+  count = local.is_balanced && var.floating_ip_pool != null ? 1 : 0
+
+  pool    = var.floating_ip_pool
+  port_id = openstack_lb_loadbalancer_v2.api[0].vip_port_id
+}

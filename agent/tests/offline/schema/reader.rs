@@ -85,3 +85,13 @@ fn a_default_of_the_schema_is_what_the_reader_takes_without_the_field() {
     }
     assert!(compared > 20);
 }
+
+#[test]
+fn the_schema_and_the_reader_bound_a_number_alike() {
+    for (path, rule) in places(Vec::new(), &SCHEMA).into_iter().filter(|(_, rule)| rule["type"] == "integer") {
+        let (least, most) = (rule["minimum"].as_i64().unwrap(), rule["maximum"].as_i64().unwrap());
+        let taken =
+            [least - 1, least, most, most + 1].map(|it| parse(&spec_with(&path, json!(it)).to_string()).is_ok());
+        assert_eq!(taken, [false, true, true, false], "`{}` around its bounds", spelled(&path, "NAME", ""));
+    }
+}

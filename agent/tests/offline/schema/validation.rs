@@ -9,7 +9,7 @@ use super::FILE;
 use crate::specs::{case, case_names, manuals_examples, parse};
 
 /// The schema has each word in one spelling, which is what an editor should offer.
-const LOOSELY_SPELLED: [&str; 2] = ["loose-spellings", "upkeep"];
+const LOOSELY_SPELLED: [&str; 3] = ["loose-spellings", "operations", "upkeep"];
 
 const VALIDATE: &str = "
 import json, sys

@@ -13,6 +13,7 @@ pub mod state;
 pub mod addons;
 pub mod apply;
 pub mod assets;
+pub mod backup;
 pub mod diagnosis;
 pub mod etcd;
 pub mod identity;
@@ -21,6 +22,7 @@ pub mod node;
 pub mod plan;
 pub mod pods;
 pub mod reset;
+pub mod rollout;
 pub mod volume;
 
 // The ways in.

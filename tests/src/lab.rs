@@ -54,6 +54,18 @@ impl Lab {
         cache().join("assets")
     }
 
+    /// Like [`Self::assets`], with Kubernetes 1.33, etcd 3.4 and containerd 1.6. They are gathered at first use.
+    pub fn older_assets(&self) -> PathBuf {
+        run(&mut self.script("lab/build/older"), b"").ok().trim().into()
+    }
+
+    /// `assets` for cluster.yaml, of the programs in `folder`, which it serves.
+    pub fn pins(&self, folder: &Path) -> serde_json::Value {
+        let (url, operator) = (self.serve(folder), crate::Operator::new(self));
+        operator.keelson(&["init", "pins", "--assets", &url]).ok();
+        serde_saphyr::from_str::<serde_json::Value>(&operator.read("cluster.yaml")).unwrap()["assets"].take()
+    }
+
     /// A folder that is removed with the lab.
     pub fn dir(&self) -> &Path {
         &self.0.dir

@@ -11,6 +11,7 @@ mod host;
 mod lab;
 mod operator;
 mod process;
+mod restarts;
 mod wait;
 
 pub use cloud::{
@@ -21,6 +22,7 @@ pub use host::Host;
 pub use lab::{GATEWAY, Lab};
 pub use operator::{Operator, keelson_binary};
 pub use process::{Outcome, run};
+pub use restarts::{invocations, restarted_since};
 pub use wait::{PATIENCE, eventually, seconds};
 
 /// A path in the repository.

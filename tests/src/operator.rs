@@ -46,6 +46,13 @@ impl Operator {
         fs::write(self.dir().join(name), content).unwrap();
     }
 
+    /// Merges `settings` into one of its YAML files; a null removes a field.
+    pub fn edit(&self, name: &str, settings: serde_json::Value) {
+        let mut document = serde_saphyr::from_str(&self.read(name)).unwrap();
+        crate::merge(&mut document, settings);
+        self.write(name, &format!("{document:#}"));
+    }
+
     pub fn keelson(&self, arguments: &[&str]) -> Outcome {
         run(self.command(&keelson_binary()).args(arguments), b"")
     }

@@ -1,5 +1,6 @@
 //! The small types that every other module speaks in.
 
+pub mod prompt;
 pub mod text;
 
 mod clock;
@@ -8,6 +9,7 @@ mod error;
 mod format;
 mod random;
 mod secret;
+mod version;
 
 pub use clock::{timestamp, timestamp_of, unix_seconds};
 pub use digest::Digest;
@@ -15,3 +17,4 @@ pub use error::{Error, IoContext, Kind, Result};
 pub use format::{Document, FormatField, to_yaml};
 pub use random::random_bytes;
 pub use secret::Secret;
+pub use version::Version;

@@ -31,20 +31,32 @@ pub fn normalize(text: &str) -> String {
 /// Reads and decodes a file that a person named. Every failure is an `Invalid` error, and no
 /// more than `limit` bytes are read, so a wrong name for a disk image costs nothing.
 pub fn read(path: &Path, limit: usize) -> Result<String> {
-    let unreadable = |cause: &dyn std::fmt::Display| Error::invalid(format!("cannot read {}: {cause}", path.display()));
+    decode_file(&read_bytes(path, limit)?, path)
+}
+
+pub fn decode_file(bytes: &[u8], path: &Path) -> Result<String> {
+    decode(bytes).map_err(|cause| unreadable(path, &cause).fix("save it as UTF-8"))
+}
+
+/// [`read`], for a file that need not be text.
+pub fn read_bytes(path: &Path, limit: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let most = (limit as u64).saturating_add(1);
     File::open(path).and_then(|file| file.take(most).read_to_end(&mut bytes)).map_err(|cause| {
-        unreadable(&cause).fix(match cause.kind() {
+        unreadable(path, &cause).fix(match cause.kind() {
             io::ErrorKind::PermissionDenied => "run as a user who may read it",
             _ => "check the file's name",
         })
     })?;
     if bytes.len() > limit {
         let cause = format!("it is larger than the limit of {}", size(limit as u64));
-        return Err(unreadable(&cause).fix("check that it is the right file"));
+        return Err(unreadable(path, &cause).fix("check that it is the right file"));
     }
-    decode(&bytes).map_err(|cause| unreadable(&cause).fix("save it as UTF-8"))
+    Ok(bytes)
+}
+
+fn unreadable(path: &Path, cause: &dyn std::fmt::Display) -> Error {
+    Error::invalid(format!("cannot read {}: {cause}", path.display()))
 }
 
 /// A limit as the manual states it: in the largest binary unit that divides it.

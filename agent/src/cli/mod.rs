@@ -1,9 +1,11 @@
 //! The command line: a file per command, which parses, calls and prints.
 
+mod api;
 mod api_proxy;
 mod block_metadata;
 mod check;
 mod cloud_check;
+mod confirm;
 mod doctor;
 mod etcd;
 mod gossip;
@@ -12,11 +14,17 @@ mod kubeconfig;
 mod log;
 mod operator;
 mod output;
+mod publication;
 mod publish;
 mod reset;
+mod revisions;
+mod rollout;
+mod rotate;
 mod status;
+mod table;
 mod up;
 mod user_data;
+mod watcher;
 
 use std::process::ExitCode;
 
@@ -47,6 +55,14 @@ enum Command {
     Check(check::Args),
     /// Write a signed revision of the cluster to its state store
     Publish(publish::Args),
+    /// Show, follow, start or pause the rollout of the published revision
+    Rollout(rollout::Args),
+    /// List what has been published
+    Revisions(revisions::Args),
+    /// Publish an earlier revision's spec again
+    Rollback(revisions::RollbackArgs),
+    /// Replace a secret in a running cluster
+    Rotate(rotate::Args),
     /// Print what a VM of one group boots with
     UserData(user_data::Args),
     /// Print a short-lived kubeconfig for an administrator
@@ -71,6 +87,9 @@ enum Command {
     /// Run the loopback proxy to the API, as keelson-api-proxy.service does
     #[command(hide = true)]
     ApiProxy(api_proxy::Args),
+    /// Carry out this node's turn in a rollout, as keelson-update.service does
+    #[command(hide = true)]
+    ApplyUpdate,
     /// Block pods from the metadata service, as kubelet.service does
     #[command(hide = true)]
     BlockMetadata(block_metadata::Args),
@@ -83,6 +102,10 @@ async fn dispatch(command: Command, output: Output) -> Result<()> {
         Command::Init(args) => init::run(args, output).await,
         Command::Check(args) => check::run(args, output).await,
         Command::Publish(args) => publish::run(args, output).await,
+        Command::Rollout(args) => rollout::run(args, output).await,
+        Command::Revisions(args) => revisions::list(args, output).await,
+        Command::Rollback(args) => revisions::rollback(args, output).await,
+        Command::Rotate(args) => rotate::run(args, output).await,
         Command::UserData(args) => user_data::run(args, output).await,
         Command::Kubeconfig(args) => kubeconfig::run(args, output).await,
         Command::Up(args) => up::up(args, output).await,
@@ -94,6 +117,7 @@ async fn dispatch(command: Command, output: Output) -> Result<()> {
         Command::Etcd(command) => etcd::run(command, output).await,
         Command::Run => crate::daemon::run(up::live_root()?).await,
         Command::ApiProxy(args) => api_proxy::run(args).await,
+        Command::ApplyUpdate => crate::rollout::updater::run(&up::live_root()?).await,
         Command::BlockMetadata(args) => block_metadata::run(args).await,
         Command::Gossip(args) => gossip::run(args).await,
     }

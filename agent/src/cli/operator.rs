@@ -7,14 +7,14 @@ use crate::base::Result;
 use crate::net::{Http, Policy};
 use crate::openstack::{CredentialArgs, Credentials, Session};
 use crate::spec::{self, Cloud, Cluster};
-use crate::state::ClusterSecrets;
+use crate::state::{ClusterSecrets, Draft};
 use crate::store::{self, S3Credentials, Store, StoreUrl};
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {
     /// The cluster's spec; cluster.secrets lies beside it
     #[arg(default_value = "cluster.yaml")]
-    file: PathBuf,
+    pub file: PathBuf,
     #[command(flatten)]
     credentials: CredentialArgs,
 }
@@ -33,9 +33,10 @@ impl StateArg {
     }
 }
 
-pub struct Operator {
+/// `Secrets` is `()` for one who has lost them.
+pub struct Operator<Secrets = ClusterSecrets> {
     pub spec: Cluster,
-    pub secrets: ClusterSecrets,
+    pub secrets: Secrets,
     /// Each only if this cluster has a use for it: what else is in the environment goes nowhere.
     pub openstack: Option<Credentials>,
     pub s3: Option<S3Credentials>,
@@ -44,10 +45,52 @@ pub struct Operator {
 
 impl Operator {
     pub fn load(args: &ClusterArgs) -> Result<Self> {
+        let operator = Operator::without_secrets(args)?;
+        ClusterSecrets::load_beside(&args.file, &operator.spec.name).map(|secrets| operator.with(secrets))
+    }
+
+    /// A publication of `spec` that changes nothing else.
+    pub fn draft<'a>(&'a self, spec: &'a Cluster) -> Draft<'a> {
+        let secrets = &self.secrets;
+        Draft {
+            spec,
+            secrets,
+            openstack: None,
+            s3: None,
+            assets_in_store: false,
+            sequence_above: 0,
+            checks_versions: true,
+        }
+    }
+}
+
+impl Operator<()> {
+    pub fn without_secrets(args: &ClusterArgs) -> Result<Self> {
         let spec = spec::load(&args.file)?;
-        let secrets = ClusterSecrets::load_beside(&args.file, &spec.name)?;
         let policy = Policy { certificates: spec.trust.certificates.clone(), ..Policy::from_environment() };
-        Ok(Self { spec, secrets, openstack: None, s3: None, policy })
+        Ok(Self { spec, secrets: (), openstack: None, s3: None, policy })
+    }
+
+    pub fn with(self, secrets: ClusterSecrets) -> Operator {
+        Operator { spec: self.spec, secrets, openstack: self.openstack, s3: self.s3, policy: self.policy }
+    }
+}
+
+impl<Secrets> Operator<Secrets> {
+    /// With the credentials that it takes.
+    pub fn open_state(&mut self, args: &ClusterArgs, state: &StoreUrl) -> Result<Arc<dyn Store>> {
+        self.read_credentials(args, Some(state))?;
+        self.store(state)
+    }
+
+    /// Those of the backups' store too, which masters get with each revision but not in their user-data.
+    pub fn read_backup_credentials(&mut self, args: &ClusterArgs) -> Result<()> {
+        match self.spec.backups.store.clone() {
+            Some(StoreUrl::Swift(_)) if self.openstack.is_none() => self.openstack = args.credentials.load()?,
+            Some(StoreUrl::S3(_)) if self.s3.is_none() => self.s3 = S3Credentials::from_environment()?,
+            _ => {}
+        }
+        Ok(())
     }
 
     pub fn read_credentials(&mut self, args: &ClusterArgs, state: Option<&StoreUrl>) -> Result<()> {

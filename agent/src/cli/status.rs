@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::Output;
+use super::table::table;
+use crate::backup::LastBackup;
 use crate::base::{Error, Result, timestamp_of};
 use crate::diagnosis::Overview;
 use crate::host::{Root, Saved, systemd};
-use crate::node::Members;
+use crate::node::{Member, Members};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +39,7 @@ pub(super) fn as_json(overview: &Overview) -> Value {
         ("etcd", json!(overview.etcd)),
         ("peers", json!(overview.peers())),
         ("newerRevision", json!(overview.newer_revision)),
-        ("lastBackup", Value::Null),
+        ("lastBackup", json!(overview.last_backup)),
         ("problems", overview.problems.iter().map(ToString::to_string).collect()),
     ] {
         result[field] = value;
@@ -56,7 +59,7 @@ fn as_text(overview: &Overview) -> String {
     ];
     lines.extend(overview.problems.iter().map(|problem| ("problem", Some(problem.to_string()))));
     let newer =
-        overview.newer_revision.map(|newer| format!("; {} is waiting, and `keelson up` applies it", newer.short()));
+        overview.newer_revision.map(|newer| format!("; {} is waiting for its rollout, or `keelson up`", newer.short()));
     lines.extend([
         ("node", status.node.clone()),
         ("cluster", status.cluster.clone()),
@@ -73,10 +76,20 @@ fn as_text(overview: &Overview) -> String {
         ("etcd", listed(members.collect())),
         ("peers", listed(overview.peers().iter().map(|(state, count)| format!("{count} {state}")).collect())),
         ("expiry", overview.earliest_expiry().map(|(file, end)| format!("{} ({file})", timestamp_of(end)))),
-        ("backup", (!overview.etcd.is_empty()).then(|| "none by keelson".into())),
+        (
+            "backup",
+            overview.last_backup.as_ref().map(backup).or((!overview.etcd.is_empty()).then(|| "none yet".into())),
+        ),
     ]);
     let known = lines.into_iter().filter_map(|(label, value)| Some((label, value.filter(|value| !value.is_empty())?)));
     known.map(|(label, value)| format!("{label:<9} {value}\n")).collect()
+}
+
+fn backup(last: &LastBackup) -> String {
+    let seconds = last.backup.age();
+    let age = humantime::format_duration(Duration::from_secs(if seconds < 60 { seconds } else { seconds / 60 * 60 }));
+    let warning = if last.is_on_own_disk { ", which is this master's own disk; set backups.store" } else { "" };
+    format!("{}, {age} ago, in {}{warning}", last.backup.name, last.store)
 }
 
 pub async fn members(output: Output) -> Result<()> {
@@ -87,13 +100,9 @@ pub async fn members(output: Output) -> Result<()> {
             .fix("`keelson status` tells what the node waits for"));
     };
     output.print(&members, || {
-        let name_width = members.iter().map(|member| member.name.len()).fold(4, usize::max);
-        let address_width = members.iter().map(|member| member.address.to_string().len()).fold(7, usize::max);
-        let row = |name: &str, address: &str, role: &str, state: &str| {
-            format!("{name:<name_width$}  {address:<address_width$}  {role:<13}  {state}\n")
+        let row = |member: &Member| {
+            [member.name.clone(), member.address.to_string(), member.role.clone(), member.state.clone()]
         };
-        let rows =
-            members.iter().map(|member| row(&member.name, &member.address.to_string(), &member.role, &member.state));
-        [row("NAME", "ADDRESS", "ROLE", "STATE")].into_iter().chain(rows).collect()
+        table(["NAME", "ADDRESS", "ROLE", "STATE"], members.iter().map(row))
     })
 }

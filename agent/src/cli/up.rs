@@ -87,6 +87,6 @@ fn describe(step: &StepReport, with_diff: bool) -> String {
 }
 
 /// A bare number is seconds.
-fn parse_timeout(text: &str) -> Result<Duration, humantime::DurationError> {
+pub(super) fn parse_timeout(text: &str) -> Result<Duration, humantime::DurationError> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }

@@ -20,7 +20,7 @@ use crate::kube::Kube;
 use crate::node::{Access, Known, Sessions, own_boot_config};
 use crate::plan::paths::STATE;
 use crate::spec::Cloud;
-use crate::{addons, pods};
+use crate::{addons, backup, pods, rollout};
 
 /// One stat call each time.
 const POLL: Duration = Duration::from_millis(200);
@@ -182,6 +182,9 @@ async fn as_master(
         outcome = names::publish(root, known, keys, gossip) => outcome,
         outcome = etcd::upkeep::run(root, desired, &access) => outcome,
         outcome = on_openstack => outcome,
+        never = etcd::heed_restores(root, desired, &known.identity, &access) => Ok(never),
+        never = backup::schedule::keep(root, desired, &access) => Ok(never),
+        never = rollout::conduct(root, known, &access, &kube, gossip) => Ok(never),
         never = addons::keep(root, desired, &access, &kube, &known.identity.name) => Ok(never),
     }
 }

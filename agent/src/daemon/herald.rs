@@ -10,7 +10,7 @@ use super::duties::Knowledge;
 use crate::base::Result;
 use crate::diagnosis::Overview;
 use crate::host::Root;
-use crate::kube::{self, Kube};
+use crate::kube;
 use crate::node::{Known, State, tell_the_machine};
 
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -48,12 +48,7 @@ impl Events {
             let is_due =
                 |(sent, at): &(String, Instant)| at.elapsed() > if *sent == message { REMINDER } else { LEAST_PAUSE };
             if self.0.get(topic).is_none_or(is_due) {
-                let revision = &known.desired.revision;
-                let kube = match known.desired.keys() {
-                    Some(keys) => Kube::as_master(revision, keys)?,
-                    None => Kube::as_node(root, revision)?,
-                };
-                kube::warn_of(&kube, &known.identity.name, reason, &message).await?;
+                kube::warn_of(&known.kube(root)?, &known.identity.name, reason, &message).await?;
                 self.0.insert(topic.into(), (message, Instant::now()));
             }
         }

@@ -1,9 +1,9 @@
 //! What stays running on a node.
 //!
-//! keelson.service has two halves. The keeper makes the node at each boot, and then renews its certificates and
-//! looks for drift. The duties are gossip, the pod network, metrics, and on a master the join service, the hints
-//! and the add-ons. They go by the node's saved state alone, so they start before etcd after a reboot, and follow
-//! a run by hand just as well.
+//! keelson.service has two halves. The keeper makes the node at each boot, and then renews its certificates,
+//! looks for drift and takes its turn in rollouts. The duties are gossip, the pod network, metrics, and on a master
+//! the join service, the hints, the add-ons, backups and conducting rollouts. They go by the node's saved state alone,
+//! so they start before etcd after a reboot, and follow a run by hand just as well.
 
 pub mod api_proxy;
 mod departures;
@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use crate::base::{IoContext, Result};
 use crate::host::{Root, systemd};
 use crate::node::Sessions;
+use crate::rollout;
 
 pub async fn run(root: Root) -> Result<()> {
     let (sessions, stop) = (Sessions::default(), CancellationToken::new());
@@ -34,6 +35,7 @@ pub async fn run(root: Root) -> Result<()> {
 
     tokio::select! {
         never = keeper::keep(&root, &sessions, &knowledge) => match never {},
+        never = rollout::follow(&root, &sessions, knowledge.clone()) => match never {},
         never = herald::proclaim(&root, &knowledge) => match never {},
         _ = terminate.recv() => {}
     }

@@ -76,6 +76,11 @@ pub fn metrics(overview: &Overview) -> String {
         vec![(vec![], overview.newer_revision.is_some().into())],
     );
     gauge(
+        "last_backup_timestamp_seconds",
+        "When the newest backup of etcd was taken",
+        overview.last_backup.iter().filter_map(|last| Some((vec![], last.backup.seconds().try_into().ok()?))).collect(),
+    );
+    gauge(
         "gossip_members",
         "Nodes that gossip knows",
         overview.peers().into_iter().map(|(state, number)| (label("state", state), count(number))).collect(),

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use time::OffsetDateTime;
 
+use crate::backup::LastBackup;
 use crate::base::{Digest, Error, Result, timestamp_of};
 use crate::host::systemd::{self, UnitState};
 use crate::host::{Root, Saved};
@@ -29,6 +30,7 @@ pub struct Overview {
     pub etcd: Vec<EtcdMember>,
     pub gossip: Option<Members>,
     pub newer_revision: Option<Digest>,
+    pub last_backup: Option<LastBackup>,
     pub drift: Drift,
     /// What is wrong, though the node may be ready.
     pub problems: Vec<Problem>,
@@ -63,6 +65,7 @@ impl Overview {
             etcd: vitals.etcd,
             gossip: Members::load(root)?,
             newer_revision: newer.map(|(_, newest)| newest),
+            last_backup: LastBackup::load(root).ok().flatten(),
             drift: Drift::load(root)?.unwrap_or_default(),
             problems: Vec::new(),
             services,
@@ -106,7 +109,7 @@ impl Overview {
         let drift = self.drift.problems().into_iter().map(|(topic, error)| (topic.into(), error.on_one_line()));
         let ending = self.certificates.get(CA).filter(|ca| ca.end - OffsetDateTime::now_utc() < CA_NOTICE).map(|ca| {
             let error = Error::lasting(format!("it ends at {}", timestamp_of(ca.end.into())));
-            ("the cluster's CA".into(), error.fix("add a new one to cluster.secrets, and publish").on_one_line())
+            ("the cluster's CA".into(), error.fix("replace it with `keelson rotate ca`").on_one_line())
         });
         gossip.chain(troubles.topics).chain(drift).chain(ending).map(|(topic, line)| Problem { topic, line }).collect()
     }

@@ -9,8 +9,8 @@ use url::Url;
 use super::CLIENT_PORT;
 use super::record::Ids;
 use super::roster::{Entry, Roster};
-use crate::base::{Error, Result};
-use crate::net;
+use crate::base::{Error, Result, Version};
+use crate::net::{self, Body};
 use crate::node::Desired;
 use crate::pki::{CaName, Profile, tls};
 
@@ -20,14 +20,14 @@ const CHANGE_LIMIT: Duration = Duration::from_secs(10);
 const MAINTENANCE_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
-pub(super) struct Etcd {
+pub(crate) struct Etcd {
     client: reqwest::Client,
     address: SocketAddr,
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Status {
-    pub ids: Ids,
+pub(crate) struct Status {
+    pub(super) ids: Ids,
     pub leader: u64,
     pub is_learner: bool,
     pub version: String,
@@ -67,7 +67,7 @@ impl Etcd {
     }
 
     /// With `needs_quorum`, only a voter that is part of one answers, and it is marked live.
-    pub async fn roster(&self, needs_quorum: bool) -> Result<Roster> {
+    pub(super) async fn roster(&self, needs_quorum: bool) -> Result<Roster> {
         let answer = self.call("cluster/member/list", json!({"linearizable": needs_quorum}), READ_LIMIT).await?;
         let ids = ids(&answer);
         let entry = |member: &Value| {
@@ -93,7 +93,7 @@ impl Etcd {
         self.call("kv/range", json!({"key": "AA==", "count_only": true}), READ_LIMIT).await.map(drop)
     }
 
-    pub async fn add_learner(&self, peer_url: &str) -> Result<Ids> {
+    pub(super) async fn add_learner(&self, peer_url: &str) -> Result<Ids> {
         let request = json!({"peerURLs": [peer_url], "isLearner": true});
         let added = self.call("cluster/member/add", request, CHANGE_LIMIT).await?;
         Ok(Ids { member: number(&added["member"]["ID"]), ..ids(&added) })
@@ -135,9 +135,25 @@ impl Etcd {
         Ok(())
     }
 
+    /// The oldest version among the members, to which the data has been raised.
+    pub async fn cluster_version(&self) -> Option<Version> {
+        let asking = self.client.get(format!("https://{}/version", self.address)).timeout(READ_LIMIT).send();
+        Version::find(asking.await.ok()?.json::<Value>().await.ok()?["etcdcluster"].as_str()?)
+    }
+
+    /// Lines of JSON, each with a piece of the database.
+    pub async fn snapshot(&self) -> Result<Body> {
+        let url = self.url("maintenance/snapshot")?;
+        let sent = self.client.post(url.clone()).json(&json!({})).send().await;
+        sent.map(Body::from_response).map_err(|cause| Error::passing(net::explain(&cause, &url).message))
+    }
+
+    fn url(&self, path: &str) -> Result<Url> {
+        Url::parse(&format!("https://{}/v3/{path}", self.address)).map_err(|cause| Error::invalid(cause.to_string()))
+    }
+
     async fn call(&self, path: &str, request: Value, limit: Duration) -> Result<Value> {
-        let url = Url::parse(&format!("https://{}/v3/{path}", self.address))
-            .map_err(|cause| Error::invalid(cause.to_string()))?;
+        let url = self.url(path)?;
         let explain = |cause| Error::passing(net::explain(&cause, &url).message);
         let response = self.client.post(url.clone()).json(&request).timeout(limit).send().await.map_err(explain)?;
         let status = response.status();

@@ -1,4 +1,4 @@
-//! The member's folder: what it holds, and the two files in it that let etcd and the API server start.
+//! The member's folder: what it holds, and the files that let etcd and the API server start.
 
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -8,7 +8,7 @@ use super::record::{Phase, Seat, VolumeRecord};
 use super::rules::{Holding, Start};
 use crate::base::{IoContext, Result, random_bytes, unix_seconds};
 use crate::host::{Root, Saved, systemd};
-use crate::plan::paths::{ETCD_DATA, ETCD_ENV, ETCD_VOTER, STATE};
+use crate::plan::paths::{ETCD_CLEARED, ETCD_DATA, ETCD_ENV, ETCD_VOTER, STATE};
 use crate::spec::Cluster;
 use crate::volume;
 
@@ -25,6 +25,7 @@ impl Folder<'_> {
         let has_stray_database = record.is_none() && self.root.follow(format!("{ETCD_DATA}/member/snap/db")).exists();
         Ok(Holding {
             phase: record.as_ref().map(|record| record.phase),
+            epoch: record.as_ref().map_or(1, |record| record.epoch),
             ids: record.and_then(|record| record.ids),
             has_data: self.has_data()? || has_stray_database,
             has_served: seat.has_served,
@@ -41,7 +42,7 @@ impl Folder<'_> {
         }
     }
 
-    fn lacks_disk(self, seat: &Seat) -> bool {
+    pub fn lacks_disk(self, seat: &Seat) -> bool {
         (self.spec.has_etcd_volume() || seat.has_own_disk) && !self.is_on_own_disk()
     }
 
@@ -70,7 +71,8 @@ impl Folder<'_> {
             "ETCD_NAME={name}\nETCD_INITIAL_ADVERTISE_PEER_URLS={own_url}\nETCD_INITIAL_CLUSTER={cluster}\n\
              ETCD_INITIAL_CLUSTER_STATE={state}\n"
         );
-        self.root.write_if_different(ETCD_ENV, environment.as_bytes(), 0o600)
+        self.root.write_if_different(ETCD_ENV, environment.as_bytes(), 0o600)?;
+        self.root.write_if_different(ETCD_CLEARED, b"No restore is known to be later than this data.\n", 0o644)
     }
 
     pub fn open_api(self) -> Result<()> {

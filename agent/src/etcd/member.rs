@@ -5,8 +5,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::client::Etcd;
+use super::epoch::{Heard, Inquiry};
 use super::folder::{Folder, peer_url};
-use super::record::{Founded, Ids, Phase, Seat, VolumeRecord};
+use super::founded::Founded;
+use super::record::{Ids, Phase, Seat, VolumeRecord};
 use super::refusal::Refusal;
 use super::roster::Entry;
 use super::rules::{self, Act, Evidence, Running, Start, Verdict};
@@ -15,7 +17,7 @@ use crate::apply::{Change, Report};
 use crate::base::{Error, Result};
 use crate::host::{Root, Saved};
 use crate::identity::Identity;
-use crate::node::{Access, Desired};
+use crate::node::{Access, Desired, Ledger};
 use crate::openstack::ETCD_MEMBER_TAG;
 use crate::plan::paths::ETCD_DATA;
 use crate::state::Pointer;
@@ -48,14 +50,39 @@ impl<'a> Member<'a> {
 
     /// Returns once etcd may start. `named` is the member that the volume's tag or user-data names.
     pub async fn prepare(&self, named: Option<&str>, waits_for: impl Fn(&Error)) -> Result<()> {
+        self.ask_about_restores().await?;
         self.take_seat(named)?;
         let deadline = Instant::now() + PATIENCE;
         loop {
-            match self.follow(rules::before_start).await {
+            match self.follow(rules::before_start).await.map_err(|error| self.mention_restore(error)) {
                 Err(error) if error.is_passing() && Instant::now() < deadline => waits_for(&error),
                 outcome => return outcome,
             }
             sleep(POLL).await;
+        }
+    }
+
+    /// A reboot goes on in silence, but a machine that takes a volume over has just read the store, and can again.
+    async fn ask_about_restores(&self) -> Result<()> {
+        let Some(record) = VolumeRecord::load(self.root)? else { return Ok(()) };
+        let Self { root, desired, identity, access, .. } = *self;
+        let inquiry = Inquiry { root, desired, identity, access };
+        if record.holder != identity.instance_id {
+            let silence = inquiry.ask_all(PATIENCE).await.err().filter(Error::is_passing);
+            return silence.map_or(Ok(()), |error| Err(error.context("cannot tell whether etcd has been restored")));
+        }
+        if self.etcd.status().await.is_err() {
+            let _ = inquiry.ask_all(STORE_PATIENCE).await;
+        }
+        Ok(())
+    }
+
+    fn mention_restore(&self, error: Error) -> Error {
+        match self.record() {
+            Ok(VolumeRecord { phase: Phase::Removed, ids: None, epoch: 2.., .. }) => {
+                error.context(format_args!("the data in {ETCD_DATA} is from before a restore, and never starts"))
+            }
+            _ => error,
         }
     }
 
@@ -77,7 +104,8 @@ impl<'a> Member<'a> {
             return Err(Error::passing(format!("the member {} has been removed from etcd", record.member)));
         }
         if let Some(store) = &self.access.store
-            && let Ok(Some(warning)) = timeout(STORE_PATIENCE, Founded::put_back(store.as_ref(), &record)).await
+            && let Ok(Some(warning)) =
+                timeout(STORE_PATIENCE, Founded::put_back(store.as_ref(), self.desired, record.epoch)).await
         {
             self.report.warn(warning);
         }
@@ -96,7 +124,7 @@ impl<'a> Member<'a> {
     }
 
     /// From here on the daemon publishes the member's name and answers for it. A blank folder stays untouched.
-    fn take_seat(&self, named: Option<&str>) -> Result<()> {
+    pub(super) fn take_seat(&self, named: Option<&str>) -> Result<()> {
         let (record, mut seat) = (VolumeRecord::load(self.root)?, Seat::load(self.root)?.unwrap_or_default());
         let members = &self.desired.revision.spec.etcd.members;
         let name = (named.map(str::to_owned))
@@ -118,7 +146,7 @@ impl<'a> Member<'a> {
     }
 
     fn check_record(&self, record: &VolumeRecord, name: &str) -> Result<()> {
-        let (theirs, sequence) = (&record.cluster, self.desired.pointer.sequence);
+        let (theirs, sequence) = (&record.cluster, self.highest_sequence());
         if record.cluster_id != self.desired.boot.cluster_id {
             Err(Error::lasting(format!(
                 "{ETCD_DATA} holds the etcd of another cluster ({theirs}, id {})",
@@ -145,11 +173,15 @@ impl<'a> Member<'a> {
         loop {
             let seat = self.seat()?;
             let (name, members, holding) = (&seat.member, &spec.etcd.members, self.folder().holding(&seat)?);
-            let mut evidence = Evidence { name, members, sequence, holding, survey: None, store_says_founded: None };
+            let epoch = Heard::with(self.root, [])?;
+            let mut evidence =
+                Evidence { name, members, sequence, holding, epoch, survey: None, store_says_founded: None };
             let (acts, is_last) = loop {
                 match rule(&evidence) {
                     Verdict::Survey => {
-                        evidence.survey = Some(survey(self.root, self.desired, self.identity, &self.etcd).await?);
+                        let survey = survey(self.root, self.desired, self.identity, &self.etcd).await?;
+                        evidence.epoch = Heard::with(self.root, survey.peers.iter().map(|peer| peer.epoch))?;
+                        evidence.survey = Some(survey);
                     }
                     Verdict::AskStore => evidence.store_says_founded = Some(self.store_says_founded().await?),
                     Verdict::Refuse(refusal) => return Err(refusal.explain(spec, name)),
@@ -179,7 +211,7 @@ impl<'a> Member<'a> {
                     self.report.warn(format!("etcd's former data is in {place}; delete it once {name} has joined"));
                 }
             }
-            Act::Note(phase, ids) => self.note(*phase, *ids, evidence)?,
+            Act::Note(phase, ids) => self.note(*phase, *ids, (*phase != Phase::Member).then_some(evidence.epoch))?,
             Act::Forget if folder.has_data()? => {}
             Act::Forget => self.root.remove(VolumeRecord::PATH)?,
             Act::Allow(start) => {
@@ -193,7 +225,7 @@ impl<'a> Member<'a> {
                 let added = voter.add_learner(&peer_url(folder.spec, name)).await;
                 let ids = added.map_err(|error| error.context(format_args!("etcd does not take in {name} yet")))?;
                 self.changed(&seat, "joins as a learner");
-                self.note(Phase::Joining, Some(ids), evidence)?;
+                self.note(Phase::Joining, Some(ids), None)?;
             }
             Act::Promote(id) => {
                 let promoted = self.voter(evidence, None)?.1.promote(*id).await;
@@ -204,7 +236,7 @@ impl<'a> Member<'a> {
             Act::RecordFounding => {
                 let Some(store) = &self.access.store else { return Ok(()) };
                 // A lasting refusal must not keep the cluster down; `confirm` warns of it.
-                if let Err(error) = Founded::ensure(store.as_ref(), &self.record()?).await
+                if let Err(error) = Founded::ensure(store.as_ref(), self.desired, self.record()?.epoch).await
                     && error.is_passing()
                 {
                     return Err(error.context("cannot record the founding of etcd"));
@@ -243,7 +275,7 @@ impl<'a> Member<'a> {
             .ok_or_else(|| Error::passing("no etcd member that votes has told its address yet"))
     }
 
-    fn note(&self, phase: Phase, ids: Option<Ids>, evidence: &Evidence<'_>) -> Result<()> {
+    pub(super) fn note(&self, phase: Phase, ids: Option<Ids>, epoch: Option<u64>) -> Result<()> {
         let (seat, boot) = (self.seat()?, &self.desired.boot);
         let mut record = VolumeRecord::load(self.root)?.unwrap_or_else(|| VolumeRecord {
             cluster: boot.cluster.clone(),
@@ -251,15 +283,12 @@ impl<'a> Member<'a> {
             member: seat.member.clone(),
             phase,
             ids,
-            epoch: 1,
+            epoch: seat.epoch.max(1),
             claim: seat.claim,
             holder: String::new(),
             highest_sequence: 0,
         });
-        if phase == Phase::Joining {
-            let peers = evidence.survey.iter().flat_map(|survey| &survey.peers);
-            record.epoch = peers.map(|peer| peer.epoch).fold(record.epoch, u64::max);
-        }
+        record.enter_epoch(epoch.unwrap_or(0));
         self.write(seat, VolumeRecord { phase, ids, ..record })
     }
 
@@ -267,10 +296,10 @@ impl<'a> Member<'a> {
     fn write(&self, mut seat: Seat, mut record: VolumeRecord) -> Result<()> {
         record.claim += u64::from(record.holder != self.identity.instance_id);
         record.holder.clone_from(&self.identity.instance_id);
-        record.highest_sequence = self.desired.pointer.sequence;
+        record.highest_sequence = self.highest_sequence();
         self.root.make_folder(ETCD_DATA, 0o700)?;
         record.save(self.root)?;
-        seat.claim = record.claim;
+        (seat.claim, seat.epoch) = (record.claim, record.epoch);
         seat.has_served |= record.phase == Phase::Member;
         seat.has_own_disk = self.folder().is_on_own_disk();
         seat.save(self.root)
@@ -281,6 +310,12 @@ impl<'a> Member<'a> {
         let Some(store) = self.access.store.as_ref().filter(|store| store.is_writable()) else { return Ok(false) };
         let found = store.size(Founded::KEY).await;
         Ok(found.map_err(|error| error.context("cannot tell whether this cluster has had an etcd"))?.is_some())
+    }
+
+    /// Above that of its revision on a node that has gone back after a failed update.
+    fn highest_sequence(&self) -> u64 {
+        let ledger = Ledger::load(self.root).ok().flatten().unwrap_or_default();
+        ledger.highest_sequence.max(self.desired.pointer.sequence)
     }
 
     fn changed(&self, seat: &Seat, what: &str) {

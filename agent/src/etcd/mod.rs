@@ -7,10 +7,13 @@
 //! `rules` and `roster` decide and do no I/O, so `simulation` can run them through thousands of crashes.
 
 mod client;
+mod epoch;
 mod folder;
+mod founded;
 mod member;
 mod record;
 mod refusal;
+mod restore;
 mod roster;
 mod rules;
 #[cfg(test)]
@@ -19,10 +22,13 @@ mod survey;
 pub mod upkeep;
 mod witness;
 
+pub(crate) use client::Etcd;
+pub use epoch::{heed_restores, is_superseded, own_epoch};
 pub use folder::{holds_others_data, published_seat};
 pub use member::Member;
 pub use record::Seat;
-pub use survey::{MemberState, list_members};
+pub use restore::{Origin, Restore};
+pub use survey::{MemberState, list_members, voters};
 pub use witness::Witness;
 
 pub const CLIENT_PORT: u16 = 2379;

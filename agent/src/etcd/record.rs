@@ -1,10 +1,9 @@
-//! What is written down about a member: on its volume, on its node, and in the store.
+//! What is written down about a member: on its volume, and on its node.
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Document, Result, timestamp};
+use crate::base::Document;
 use crate::host::{Care, Saved};
-use crate::store::Store;
 
 /// On the volume, beside etcd's data. Not in Cinder's metadata, which Terraform owns.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -35,7 +34,7 @@ pub(super) enum Phase {
     Joining,
     /// It has served. From now on, missing data is lost data.
     Member,
-    /// A quorum has said that it is no member any more, so etcd cannot start from this data.
+    /// A quorum has said that it is no member any more, or a restore has come after it. etcd never starts from this data.
     Removed,
 }
 
@@ -44,6 +43,15 @@ pub(super) enum Phase {
 pub(super) struct Ids {
     pub cluster: u64,
     pub member: u64,
+}
+
+impl VolumeRecord {
+    /// Whatever was claimed before a restore loses to what is claimed after it.
+    pub fn enter_epoch(&mut self, epoch: u64) {
+        if epoch > self.epoch {
+            (self.epoch, self.claim) = (epoch, self.claim.max(epoch.saturating_mul(1 << 16)));
+        }
+    }
 }
 
 impl Document for VolumeRecord {
@@ -65,6 +73,9 @@ pub struct Seat {
     pub has_served: bool,
     /// The folder has been on a disk of its own.
     pub has_own_disk: bool,
+    /// That of the volume, in case its record is lost.
+    #[serde(default)]
+    pub epoch: u64,
 }
 
 impl Document for Seat {
@@ -73,42 +84,4 @@ impl Document for Seat {
 
 impl Saved for Seat {
     const PATH: &str = "/var/lib/keelson/etcd.json";
-}
-
-/// In the store: this cluster has had an etcd, so a blank volume must not found another.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Founded {
-    pub cluster_id: String,
-    pub epoch: u64,
-    pub noted: String,
-}
-
-impl Founded {
-    pub const KEY: &str = "etcd/founded.json";
-
-    /// Writes it unless it is there. Returns whether it was missing.
-    pub async fn ensure(store: &dyn Store, record: &VolumeRecord) -> Result<bool> {
-        if !store.is_writable() || store.size(Self::KEY).await?.is_some() {
-            return Ok(false);
-        }
-        let founded = Self { cluster_id: record.cluster_id.clone(), epoch: record.epoch, noted: timestamp() };
-        store.put(Self::KEY, founded.to_json()?).await.map(|()| true)
-    }
-
-    /// For a member that has served. Returns a warning if the record was missing.
-    pub async fn put_back(store: &dyn Store, record: &VolumeRecord) -> Option<String> {
-        let missing = format!("{} was missing from the store, though etcd has data", Self::KEY);
-        match Self::ensure(store, record).await {
-            Ok(true) => Some(format!("{missing}; it has been put back. Check that no expiry rule covers the store")),
-            Err(error) if !error.is_passing() => {
-                Some(format!("the founding of etcd is not on record: {}", error.message))
-            }
-            Ok(false) | Err(_) => None,
-        }
-    }
-}
-
-impl Document for Founded {
-    const FORMAT: u32 = 1;
 }

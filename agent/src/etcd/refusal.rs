@@ -1,6 +1,6 @@
 //! Why a member waits or must not start, in words for the console.
 
-use super::record::Founded;
+use super::founded::Founded;
 use super::{CLIENT_PORT, PEER_PORT};
 use crate::base::Error;
 use crate::plan::paths::ETCD_DATA;
@@ -19,6 +19,8 @@ pub(super) enum Refusal {
     AlreadyFounded,
     /// The data is of one founding, and the members that run are of another.
     OtherCluster,
+    /// No master that runs the cluster has answered, or one has yet to hear of a restore.
+    EpochUnsure,
     Unlisted,
     Twin(String),
     Silence(Vec<String>),
@@ -40,7 +42,7 @@ pub(super) enum Refusal {
     Minority,
 }
 
-const RESTORE: &str = "if most members' data is gone for good, restore etcd from a backup";
+const RESTORE: &str = "if most members' data is gone for good, see `keelson etcd restore --help`";
 
 impl Refusal {
     pub fn explain(self, spec: &Cluster, own: &str) -> Error {
@@ -62,20 +64,24 @@ impl Refusal {
             ))
             .fix("nothing was changed; if it is this cluster's, keep it and put keelson.json back, else use another disk"),
             Self::DataLost => Error::lasting(format!("etcd has run from {ETCD_DATA}, but its data there is gone")).fix(
-                format!("put {ETCD_DATA}/member back from a backup; keelson will not found an empty cluster in its place"),
+                "restore a backup with `keelson etcd restore`; keelson will not found an empty cluster in its place",
             ),
             Self::DataAbsent => Error::passing(format!("{ETCD_DATA} is empty, though etcd has run on this node"))
                 .fix("mount the disk that holds its data; etcd then starts by itself"),
             Self::AlreadyFounded => {
                 Error::lasting(format!("{ETCD_DATA} is blank, but the store says that this cluster has had an etcd"))
                     .fix(format!(
-                        "give this master the volume with the data; to start an empty cluster instead, delete {} from the store",
+                        "give this master the volume with the data, or run `keelson etcd restore`; to start an empty cluster instead, delete {} from the store",
                         Founded::KEY
                     ))
             }
             Self::OtherCluster => {
                 Error::lasting(format!("the data in {ETCD_DATA} is of another etcd cluster than the other masters run"))
                     .fix(format!("decide which to keep; if theirs, move {ETCD_DATA}/member away, and this master joins them"))
+            }
+            Self::EpochUnsure => {
+                Error::passing(format!("the member {own} waits to join etcd until the masters agree on its last restore"))
+                    .fix(format!("if this lasts, see that keelson.service runs on each master, with port {join} open"))
             }
             Self::Unlisted => Error::lasting(format!("{own} is not in etcd.members, so this master runs no etcd"))
                 .fix(format!("delete this machine and its volume, or list {own} again, publish, and run `keelson up`")),

@@ -16,6 +16,8 @@ pub(super) struct Evidence<'a> {
     pub members: &'a [String],
     pub sequence: u64,
     pub holding: Holding,
+    /// The newest that this master has heard of.
+    pub epoch: u64,
     /// These two are `None` until a verdict asks for them, so a reboot needs neither.
     pub survey: Option<Survey>,
     pub store_says_founded: Option<bool>,
@@ -27,6 +29,7 @@ pub(super) struct Holding {
     /// From the volume's record, if it has one.
     pub phase: Option<Phase>,
     pub ids: Option<Ids>,
+    pub epoch: u64,
     pub has_data: bool,
     /// etcd has served on this node, whatever its folder now holds.
     pub has_served: bool,
@@ -117,6 +120,11 @@ impl Evidence<'_> {
         ahead.max_by_key(|peer| peer.sequence).map_or(self.members, |peer| &peer.members)
     }
 
+    /// What the volume holds is from before a restore.
+    fn is_superseded(&self) -> bool {
+        self.holding.phase.is_some() && self.holding.epoch < self.epoch
+    }
+
     fn is_in(&self, members: &[String]) -> bool {
         members.iter().any(|member| member == self.name)
     }
@@ -126,6 +134,7 @@ impl Evidence<'_> {
 pub(super) fn before_start(evidence: &Evidence<'_>) -> Verdict {
     let Holding { phase, has_data, has_served, lacks_disk, .. } = evidence.holding;
     match (has_data, phase) {
+        _ if evidence.is_superseded() => return Verdict::Continue(vec![Act::Halt, Act::Note(Phase::Removed, None)]),
         (true, None) if has_served => return Verdict::Continue(vec![Act::Note(Phase::Member, None)]),
         (true, None) => return Verdict::Refuse(Refusal::ForeignData),
         (true, Some(Phase::Founding | Phase::Joining | Phase::Member)) => {
@@ -142,7 +151,12 @@ pub(super) fn before_start(evidence: &Evidence<'_>) -> Verdict {
     if let Some(twin) = survey.peers.iter().find(|peer| peer.member == evidence.name) {
         return Verdict::Refuse(Refusal::Twin(twin.node.clone()));
     }
+    // A roster does not tell its epoch, so only the masters that run it can.
+    let epochs: Vec<_> = survey.peers.iter().filter(|peer| !peer.is_blank).map(|peer| peer.epoch).collect();
     match &survey.roster {
+        Some(_) if epochs.is_empty() || epochs.iter().any(|epoch| *epoch != evidence.epoch) => {
+            Verdict::Refuse(Refusal::EpochUnsure)
+        }
         Some(roster) => join(evidence, roster, listed),
         None => found(evidence, &survey.peers),
     }
@@ -221,6 +235,9 @@ fn found(evidence: &Evidence<'_>, peers: &[Testimony]) -> Verdict {
 /// The second stage, once etcd has been started. It finishes with a voter that serves, or with `Phase::Removed`.
 pub(super) fn after_start(evidence: &Evidence<'_>, running: Option<Running>) -> Verdict {
     let Holding { phase, ids, has_data, .. } = evidence.holding;
+    if evidence.is_superseded() {
+        return Verdict::Finish(vec![Act::Halt, Act::Note(Phase::Removed, None)]);
+    }
     if let Some(Running { ids, serves: true }) = running {
         let recording = (phase != Some(Phase::Member)).then_some(Act::RecordFounding);
         let rest = [Act::Note(Phase::Member, Some(ids)), Act::Allow(Start::Resume), Act::OpenApi];
@@ -281,10 +298,17 @@ mod tests {
             for bits in 0..8 {
                 for store_says_founded in [None, Some(false), Some(true)] {
                     let [has_data, has_served, lacks_disk] = [1, 2, 4].map(|bit| bits & bit != 0);
-                    let holding = Holding { phase, ids: None, has_data, has_served, lacks_disk };
+                    let holding = Holding { phase, ids: None, epoch: 1, has_data, has_served, lacks_disk };
                     let survey = Some(Survey::default());
-                    let evidence =
-                        Evidence { name: "a", members: &members, sequence: 1, holding, survey, store_says_founded };
+                    let evidence = Evidence {
+                        name: "a",
+                        members: &members,
+                        sequence: 1,
+                        epoch: 1,
+                        holding,
+                        survey,
+                        store_says_founded,
+                    };
                     let verdict = before_start(&evidence);
                     if matches!(&verdict, Verdict::Finish(acts) if acts.contains(&Act::Allow(Start::Found))) {
                         founded += 1;
@@ -300,5 +324,42 @@ mod tests {
             }
         }
         assert_eq!(founded, 2);
+    }
+
+    #[test]
+    fn data_from_before_a_restore_never_starts_and_nobody_joins_a_cluster_that_may_be_from_before_one() {
+        let members = ["a", "b", "c"].map(String::from);
+        let evidence = |holding, survey| Evidence {
+            name: "a",
+            members: &members,
+            sequence: 1,
+            epoch: 2,
+            holding,
+            survey,
+            store_says_founded: None,
+        };
+        let halting = vec![Act::Halt, Act::Note(Phase::Removed, None)];
+        for phase in [Phase::Founding, Phase::Joining, Phase::Member, Phase::Removed] {
+            let old = evidence(Holding { phase: Some(phase), epoch: 1, has_data: true, ..Holding::default() }, None);
+            assert_eq!(before_start(&old), Verdict::Continue(halting.clone()));
+            let serving = Running { ids: Ids { cluster: 1, member: 1 }, serves: true };
+            assert_eq!(after_start(&old, Some(serving)), Verdict::Finish(halting.clone()));
+        }
+
+        let peer = |epoch: &u64| Testimony {
+            node: String::new(),
+            instance_id: String::new(),
+            member: "b".into(),
+            is_blank: false,
+            members: members.to_vec(),
+            sequence: 1,
+            epoch: *epoch,
+        };
+        for (epochs, may_join) in [(&[][..], false), (&[1], false), (&[2, 1], false), (&[2], true)] {
+            let roster = Some(Roster { cluster: 1, entries: Vec::new() });
+            let survey = Survey { peers: epochs.iter().map(peer).collect(), roster };
+            let verdict = before_start(&evidence(Holding::default(), Some(survey)));
+            assert_eq!(verdict != Verdict::Refuse(Refusal::EpochUnsure), may_join, "{epochs:?}");
+        }
     }
 }

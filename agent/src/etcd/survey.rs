@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::client::Etcd;
 use super::roster::{Entry, Roster};
-use super::rules::Survey;
+use super::rules::{Survey, Testimony};
 use super::{CLIENT_PORT, witness};
 use crate::base::{Error, Result};
 use crate::host::Root;
@@ -18,13 +18,21 @@ use crate::node::Desired;
 
 pub(super) async fn survey(root: &Root, desired: &Desired, identity: &Identity, etcd: &Etcd) -> Result<Survey> {
     let masters = masters(root, desired, identity);
-    let others = masters.iter().filter(|master| !identity.addresses.contains(master));
-    let asking = join_all(others.map(|master| witness::ask(desired, *master)));
-    let (answers, roster) = tokio::join!(asking, roster(etcd, &masters));
+    let (peers, roster) = tokio::join!(peers(root, desired, identity), roster(etcd, &masters));
+    Ok(Survey { peers, roster: roster? })
+}
+
+/// Of the other masters that answer.
+pub(super) async fn peers(root: &Root, desired: &Desired, identity: &Identity) -> Vec<Testimony> {
+    let others = masters(root, desired, identity).into_iter().filter(|master| !identity.addresses.contains(master));
+    let answers = join_all(others.map(|master| witness::ask(desired, master))).await.into_iter().flatten();
     // A seed may be this very machine, under a floating address.
-    let peers = answers.into_iter().flatten();
-    let peers = peers.filter(|peer| (&peer.node, &peer.instance_id) != (&identity.name, &identity.instance_id));
-    Ok(Survey { peers: peers.collect(), roster: roster? })
+    answers.filter(|peer| (&peer.node, &peer.instance_id) != (&identity.name, &identity.instance_id)).collect()
+}
+
+/// The names of the members that vote, as this master's own member and a quorum have them.
+pub async fn voters(desired: &Desired) -> Result<Vec<String>> {
+    Ok(Etcd::local(desired)?.roster(true).await?.voters().map(|entry| entry.name.clone()).collect())
 }
 
 pub(super) fn masters(root: &Root, desired: &Desired, identity: &Identity) -> BTreeSet<IpAddr> {

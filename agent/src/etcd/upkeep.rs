@@ -10,7 +10,8 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::client::{Etcd, Status};
-use super::record::{Founded, Phase, VolumeRecord};
+use super::founded::Founded;
+use super::record::{Phase, VolumeRecord};
 use super::roster::Entry;
 use crate::base::{Error, Result, text};
 use crate::host::{Root, Saved};
@@ -63,7 +64,7 @@ pub async fn run(root: &Root, desired: &Desired, access: &Access) -> Result<Infa
             record_checked = Instant::now();
             let record = VolumeRecord::load(root).ok().flatten().filter(|record| record.phase == Phase::Member);
             if let Some((store, record)) = access.store.as_ref().zip(record)
-                && let Some(warning) = Founded::put_back(store.as_ref(), &record).await
+                && let Some(warning) = Founded::put_back(store.as_ref(), desired, record.epoch).await
             {
                 tracing::warn!("{warning}");
             }
@@ -118,9 +119,7 @@ impl Keeper<'_> {
             return if own.is_out_of_space { Err(full) } else { Ok(()) };
         }
         // It writes a copy, and some releases of etcd crash if that does not fit.
-        let free = nix::sys::statvfs::statvfs(&self.root.follow(ETCD_DATA))
-            .map_or(u64::MAX, |found| found.blocks_available().saturating_mul(found.fragment_size()));
-        if free < own.size_in_use + own.size_in_use / 4 {
+        if self.root.free_space(ETCD_DATA) < own.size_in_use + own.size_in_use / 4 {
             return Err(
                 Error::lasting(format!("{ETCD_DATA} has no room for a defragmented copy")).fix("grow the volume")
             );

@@ -5,12 +5,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use ring::hmac;
 use serde::{Deserialize, Serialize};
 
 use super::client::READ_LIMIT;
 use super::folder::Folder;
-use super::record::{Seat, VolumeRecord};
+use super::record::Seat;
 use super::rules::Testimony;
 use crate::base::{Error, Result, random_bytes};
 use crate::host::{Root, Saved};
@@ -18,6 +17,7 @@ use crate::identity::Identity;
 use crate::net::Body;
 use crate::node::{Desired, Ledger};
 use crate::pki::{Authority, CaName, tls};
+use crate::state::Voucher;
 
 const ANSWER_LIMIT: usize = 64 * 1024;
 
@@ -28,48 +28,35 @@ struct Answer {
     mac: String,
 }
 
-/// The first signs and any verifies, so that the CA can be rotated.
-struct Keys(Vec<hmac::Key>);
+struct Keys(Voucher);
 
 impl Keys {
     fn new(authorities: &[Authority]) -> Self {
-        let derive = |authority: &Authority| {
-            let secret = hmac::Key::new(hmac::HMAC_SHA256, authority.key.expose().as_bytes());
-            hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&secret, b"keelson etcd testimony 1").as_ref())
-        };
-        Self(authorities.iter().map(derive).collect())
+        Self(Voucher::new(authorities, "keelson etcd testimony 1"))
     }
 
     fn of(desired: &Desired) -> Self {
-        Self::new(desired.keys().map_or(&[], |keys| keys.cas.get(CaName::Etcd)))
-    }
-
-    fn sign(&self, text: &str) -> String {
-        self.0.first().map(|key| hex::encode(hmac::sign(key, text.as_bytes()))).unwrap_or_default()
-    }
-
-    fn verify(&self, text: &str, mac: &str) -> bool {
-        hex::decode(mac).is_ok_and(|mac| self.0.iter().any(|key| hmac::verify(key, text.as_bytes(), &mac).is_ok()))
+        Self::new(desired.authorities(CaName::Etcd))
     }
 
     fn question(&self, nonce: &str) -> String {
-        format!("{nonce}.{}", self.sign(&format!("question {nonce}")))
+        format!("{nonce}.{}", self.0.sign(&format!("question {nonce}")))
     }
 
     fn nonce_of<'q>(&self, question: &'q str) -> Option<&'q str> {
         let (nonce, mac) = question.split_once('.')?;
-        self.verify(&format!("question {nonce}"), mac).then_some(nonce)
+        self.0.verify(&format!("question {nonce}"), mac).then_some(nonce)
     }
 
     fn seal(&self, nonce: &str, testimony: &Testimony) -> Vec<u8> {
         let testimony = serde_json::to_string(testimony).unwrap_or_default();
-        let mac = self.sign(&format!("answer {nonce} {testimony}"));
+        let mac = self.0.sign(&format!("answer {nonce} {testimony}"));
         serde_json::to_vec(&Answer { testimony, mac }).unwrap_or_default()
     }
 
     fn open(&self, nonce: &str, answer: &[u8]) -> Option<Testimony> {
         let Answer { testimony, mac } = serde_json::from_slice(answer).ok()?;
-        self.verify(&format!("answer {nonce} {testimony}"), &mac).then(|| serde_json::from_str(&testimony).ok())?
+        self.0.verify(&format!("answer {nonce} {testimony}"), &mac).then(|| serde_json::from_str(&testimony).ok())?
     }
 }
 
@@ -110,7 +97,7 @@ impl Witness {
             is_blank: holding.is_blank(),
             members: spec.etcd.members.clone(),
             sequence: self.desired.pointer.sequence,
-            epoch: VolumeRecord::load(root)?.map_or(1, |record| record.epoch),
+            epoch: super::own_epoch(root),
         })
     }
 }

@@ -110,6 +110,12 @@ impl Root {
         make_folders(&real).and_then(|()| fs::set_permissions(&real, Permissions::from_mode(mode))).at("create", &real)
     }
 
+    /// In bytes. Where that cannot be told there is taken to be enough.
+    pub fn free_space(&self, folder: impl AsRef<Path>) -> u64 {
+        let found = nix::sys::statvfs::statvfs(&self.follow(folder));
+        found.map_or(u64::MAX, |found| found.blocks_available().saturating_mul(found.fragment_size()))
+    }
+
     /// The names in a folder, sorted. One that cannot be listed has none.
     pub fn names_in(&self, folder: impl AsRef<Path>) -> Vec<String> {
         let entries = fs::read_dir(self.follow(folder)).into_iter().flatten().flatten();

@@ -10,9 +10,10 @@ use tokio::time::{Instant, timeout};
 use url::Url;
 
 use super::grant::certify_for_gossip;
+use super::pass::{self, Caller};
 use super::protocol::{JoinRequest, JoinResponse, LeaveRequest};
 use crate::base::{Error, Result, Secret};
-use crate::etcd::Witness;
+use crate::etcd::{self, Witness};
 use crate::host::Root;
 use crate::kube::{self, Kube, Registration};
 use crate::node::{Access, Desired, Sessions};
@@ -77,17 +78,19 @@ impl Admission {
         Access::under(desired, None, &self.sessions)
     }
 
-    /// `group` has been shown by its token; `source` is where the request comes from.
+    /// `group` has been shown by a token or a pass; `source` is where the request comes from.
     pub(super) async fn admit(
         &self,
         desired: &Desired,
         group_name: &str,
+        caller: &Caller,
         source: IpAddr,
         request: JoinRequest,
     ) -> Result<JoinResponse> {
         let (spec, sealed) = (&desired.revision.spec, secrets_of(desired)?);
         let group = spec.groups.get(group_name).ok_or_else(wrong_token)?;
         check_request(spec, source, &request)?;
+        self.check_pass(caller, group_name, &request.name, &request.instance_id).await?;
         // A node that has joined before may stay on its revision; a new one must not begin on a replayed pointer.
         if request.is_first && request.sequence < desired.pointer.sequence {
             let (theirs, ours) = (request.sequence, desired.pointer.sequence);
@@ -114,8 +117,16 @@ impl Admission {
         }
         let (name, instance_id) = (request.name.as_str(), request.instance_id.as_str());
         let has_controller = spec.openstack.cloud_controller.enabled;
-        let mut registration =
-            Registration { name, instance_id, provider_id: None, zone: None, group_name, group, has_controller };
+        let mut registration = Registration {
+            name,
+            instance_id,
+            address: source,
+            provider_id: None,
+            zone: None,
+            group_name,
+            group,
+            has_controller,
+        };
         if spec.cloud == Cloud::OpenStack {
             let own_trouble =
                 |error: Error| Error { kind: crate::base::Kind::Passing, ..error.context("it cannot ask Nova") };
@@ -134,27 +145,56 @@ impl Admission {
             gossip_certificate: certify_for_gossip(&sealed.keys, &spec.name, name, Role::Worker, &gossip_key)?,
             gossip_keys: sealed.keys.gossip_keys.clone(),
             logins: sealed.logins.clone(),
+            pass: Some(pass::issue(desired, group_name, name, instance_id)),
+            epoch: self.epoch(),
         })
     }
 
-    pub(super) async fn release(&self, group: &str, source: IpAddr, request: LeaveRequest) -> Result<()> {
+    pub(super) fn epoch(&self) -> u64 {
+        etcd::own_epoch(&self.root)
+    }
+
+    /// A pass admits no new machine, and deleting a Node revokes it.
+    async fn check_pass(&self, caller: &Caller, group: &str, name: &str, instance_id: &str) -> Result<()> {
+        match caller {
+            Caller::Anyone => Ok(()),
+            Caller::Node { name: own, instance_id: own_id }
+                if own == name
+                    && own_id == instance_id
+                    && kube::is_registered(&self.kube, name, instance_id, group).await? =>
+            {
+                Ok(())
+            }
+            Caller::Node { .. } => Err(wrong_token()),
+        }
+    }
+
+    pub(super) async fn release(
+        &self,
+        group: &str,
+        caller: &Caller,
+        source: IpAddr,
+        request: LeaveRequest,
+    ) -> Result<()> {
         if !spec::is_label(&request.name) {
             return Err(Error::invalid("that cannot be a node's name"));
         }
+        self.check_pass(caller, group, &request.name, &request.instance_id).await?;
         kube::give_up_node(&self.kube, &request.name, &request.instance_id, Some((group, source))).await?;
         tracing::info!("{} ({source}) has left the cluster", request.name);
         Ok(())
     }
 }
 
-pub(super) fn check_token(desired: &Desired, group: &str, token: &Secret) -> Result<()> {
+pub(super) fn identify(desired: &Desired, group: &str, token: &Secret, pass: &str) -> Result<Caller> {
     let is_for_workers = desired.revision.spec.groups.get(group).is_some_and(|group| group.role == Role::Worker);
     let is_right = secrets_of(desired)?.keys.join_tokens(group).any(|right| right == *token);
-    if is_for_workers && is_right { Ok(()) } else { Err(wrong_token()) }
+    let caller = if is_right { Some(Caller::Anyone) } else { pass::holder(desired, group, pass) };
+    caller.filter(|_| is_for_workers).ok_or_else(wrong_token)
 }
 
 fn wrong_token() -> Error {
-    Error::lasting("the join token is refused: it is not that of a published group of workers")
+    Error::lasting("the join token is refused: it is not that of a published group of workers, or has been rotated")
         .fix("publish the group, and make this node's user-data again from the cluster's cluster.secrets")
 }
 

@@ -28,6 +28,7 @@ pub struct ControlPlane {
     gossip_port: u16,
     group: String,
     token: Secret,
+    pass: Option<Secret>,
     seeds: Vec<IpAddr>,
 }
 
@@ -45,6 +46,7 @@ impl ControlPlane {
             gossip_port: boot.gossip_port,
             group: boot.group.clone(),
             token: join_token.clone(),
+            pass: Grant::load(root).ok().flatten().and_then(|grant| grant.pass),
             seeds: seeds.clone(),
         })
     }
@@ -88,7 +90,19 @@ impl ControlPlane {
             certificates: profiles.into_iter().zip(issued).collect(),
             gossip: GossipPass { keys: answer.gossip_keys, node_key, certificate: answer.gossip_certificate },
             logins: answer.logins,
+            pass: answer.pass,
+            epoch: answer.epoch,
         })
+    }
+
+    /// That of etcd, by the first master that tells it.
+    pub async fn epoch(&self) -> Option<u64> {
+        for master in self.candidates() {
+            if let Ok(answer) = self.greeter.hello(master, 0).await {
+                return answer.headers().get(protocol::EPOCH_HEADER)?.to_str().ok()?.parse().ok();
+            }
+        }
+        None
     }
 
     /// A kubelet may not delete its own Node, so a master does.
@@ -111,6 +125,8 @@ impl ControlPlane {
             let from = own_addresses.iter().find(|own| own.is_ipv4() == master.is_ipv4()).copied();
             let request = self.greeter.request(master, from, method.clone(), path)?;
             let request = request.bearer_auth(self.token.expose()).header(protocol::GROUP_HEADER, &self.group);
+            let request =
+                self.pass.iter().fold(request, |request, pass| request.header(protocol::PASS_HEADER, pass.expose()));
             match complete(request).send().await {
                 Ok(response) if is_an_answer(response.status()) => return Ok(response),
                 Ok(response) => errors.push(refusal(response).await.context(format_args!("the master {master}"))),

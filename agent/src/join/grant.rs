@@ -22,6 +22,11 @@ pub struct Grant {
     pub certificates: Vec<(Profile, Issued)>,
     pub gossip: GossipPass,
     pub logins: Logins,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pass: Option<Secret>,
+    /// etcd's, when the Node was last made or confirmed.
+    #[serde(default)]
+    pub epoch: u64,
 }
 
 impl Document for Grant {

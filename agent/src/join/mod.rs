@@ -3,7 +3,7 @@
 //! HTTP over TLS that is pinned to the cluster's CA. The path's first part is the protocol's version.
 //!
 //! ```text
-//! GET  /v1/hello        proves that this is a master; needs no token
+//! GET  /v1/hello        proves that this is a master, and tells etcd's epoch; needs no token
 //! GET  /v1/store/KEY    the pointer, revisions and assets; never what is sealed
 //! GET  /v1/etcd/ASK     from another master: whether this one is blank
 //! POST /v1/join         public keys in, certificates out
@@ -17,6 +17,7 @@ mod greeting;
 pub mod hint;
 mod limits;
 mod masters;
+mod pass;
 mod protocol;
 mod server;
 

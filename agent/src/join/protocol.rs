@@ -12,6 +12,8 @@ pub(super) const STORE: &str = "/v1/store/";
 pub(super) const JOIN: &str = "/v1/join";
 pub(super) const LEAVE: &str = "/v1/leave";
 pub(super) const GROUP_HEADER: &str = "keelson-group";
+pub(super) const PASS_HEADER: &str = "keelson-pass";
+pub(super) const EPOCH_HEADER: &str = "keelson-epoch";
 pub(super) const MESSAGE_LIMIT: usize = 256 * 1024;
 
 /// The name in a master's certificate. A node's name has no dot, so no worker can be given it.
@@ -41,6 +43,10 @@ pub(super) struct JoinResponse {
     pub gossip_certificate: String,
     pub gossip_keys: Vec<Secret>,
     pub logins: Logins,
+    #[serde(default)]
+    pub pass: Option<Secret>,
+    #[serde(default)]
+    pub epoch: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

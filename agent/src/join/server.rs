@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::admission::{Admission, check_token};
+use super::admission::{Admission, identify};
 use super::limits::Limits;
 use super::protocol::{self, MESSAGE_LIMIT, Refusal};
 use crate::base::{Digest, Document, Error, Result, Secret};
@@ -79,7 +79,9 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
     let (head, body) = request.into_parts();
     let path = head.uri.path();
     if path == protocol::HELLO {
-        return Ok(answer(StatusCode::OK, Vec::new()));
+        let mut hello = answer(StatusCode::OK, Vec::new());
+        hello.headers_mut().insert(protocol::EPOCH_HEADER, admission.epoch().into());
+        return Ok(hello);
     }
     if let Some(question) = path.strip_prefix(Witness::PATH) {
         return Ok(answer(StatusCode::OK, admission.witness.answer(question)?));
@@ -87,11 +89,11 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
     let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let (group, token) = (header(protocol::GROUP_HEADER), header(AUTHORIZATION.as_str()).trim_start_matches("Bearer "));
     let desired = admission.newest().await;
-    let admitted = check_token(&desired, group, &Secret::new(token));
+    let admitted = identify(&desired, group, &Secret::new(token), header(protocol::PASS_HEADER));
     if (admitted.is_err() || head.method == Method::POST) && !limits.spend(source, Instant::now()) {
         return Err(Error::passing(format!("it has had too many requests from {source}")));
     }
-    admitted?;
+    let caller = admitted?;
 
     if let (&Method::GET, Some(key)) = (&head.method, path.strip_prefix(protocol::STORE)) {
         let offset =
@@ -106,11 +108,11 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
     let body = collected.map(|body| body.to_bytes()).unwrap_or_default();
     let unreadable = |_| Error::invalid("the request cannot be read");
     if path == protocol::LEAVE {
-        admission.release(group, source, serde_json::from_slice(&body).map_err(unreadable)?).await?;
+        admission.release(group, &caller, source, serde_json::from_slice(&body).map_err(unreadable)?).await?;
         return Ok(answer(StatusCode::OK, Vec::new()));
     }
     let request = serde_json::from_slice(&body).map_err(unreadable)?;
-    let granted = admission.admit(&desired, group, source, request).await.inspect_err(|error| {
+    let granted = admission.admit(&desired, group, &caller, source, request).await.inspect_err(|error| {
         if !error.is_passing() {
             tracing::warn!("refused a join from {source}: {}", error.message);
         }

@@ -1,5 +1,6 @@
-//! A thin JSON client of the API server on this machine's loopback.
+//! A thin JSON client of the API server on this machine's loopback, or for an operator at any address.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use reqwest::{Method, StatusCode};
@@ -14,16 +15,24 @@ use crate::plan::paths;
 use crate::state::{ControlPlaneKeys, Revision};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
+/// Less than a connection may be silent.
+const WATCH_SECONDS: u32 = 25;
 
 #[derive(Clone)]
 pub struct Kube {
     client: reqwest::Client,
-    port: u16,
+    server: String,
 }
 
 impl Kube {
     pub fn new(port: u16, cas: &[String], own: Option<&Issued>) -> Result<Self> {
-        Ok(Self { client: tls::client(cas, own)?, port })
+        Ok(Self { client: tls::client(cas, own)?, server: format!("https://127.0.0.1:{port}") })
+    }
+
+    /// The certificate is checked for `name`, so any tunnel or floating address will do.
+    pub fn at(addresses: &[SocketAddr], name: &str, cas: &[String], own: &Issued) -> Result<Self> {
+        let client = tls::finish(tls::client_builder(cas, Some(own))?.resolve_to_addrs(name, addresses))?;
+        Ok(Self { client, server: format!("https://{name}:{}", addresses.first().map_or(0, SocketAddr::port)) })
     }
 
     /// All-powerful, so that it can set RBAC up. Its key exists only in memory.
@@ -41,7 +50,7 @@ impl Kube {
     }
 
     pub async fn is_ready(&self) -> Result<()> {
-        readiness(&self.client, &format!("https://127.0.0.1:{}", self.port), TIME_LIMIT).await
+        readiness(&self.client, &self.server, TIME_LIMIT).await
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Value>> {
@@ -70,16 +79,30 @@ impl Kube {
 
     /// A collection as the columns that kubectl shows, a hundredth of its whole size.
     pub async fn rows(&self, collection: &str) -> Result<Vec<Value>> {
-        let url = parse(&format!("https://127.0.0.1:{}{collection}?includeObject=None&resourceVersion=0", self.port))?;
-        let request = self.client.get(url.clone()).header("accept", "application/json;as=Table;v=v1;g=meta.k8s.io");
-        let table = async { request.timeout(TIME_LIMIT).send().await?.error_for_status()?.json::<Value>().await };
-        let table = table.await.map_err(|cause| Error::passing(net::explain(&cause, &url).message))?;
+        let table = self.get_as("Table", &format!("{collection}?includeObject=None&resourceVersion=0")).await?;
         Ok(table["rows"].as_array().into_iter().flatten().map(|row| row["cells"].clone()).collect())
+    }
+
+    /// In one of the API's reduced forms.
+    pub async fn get_as(&self, form: &str, path: &str) -> Result<Value> {
+        let url = parse(&format!("{}{path}", self.server))?;
+        let request =
+            self.client.get(url.clone()).header("accept", format!("application/json;as={form};v=v1;g=meta.k8s.io"));
+        let answer = async { request.timeout(TIME_LIMIT).send().await?.error_for_status()?.json::<Value>().await };
+        answer.await.map_err(|cause| Error::passing(net::explain(&cause, &url).message))
+    }
+
+    /// Returns when what `query` lists has changed since `version`, or may have.
+    pub async fn until_changed(&self, query: &str, version: &str) {
+        let url = format!("{}{query}&watch=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}", self.server);
+        if let Ok(mut events) = self.client.get(url).send().await {
+            let _ = events.chunk().await;
+        }
     }
 
     /// `None` if a read or a deletion finds nothing there.
     async fn call(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<Option<Value>> {
-        let url = parse(&format!("https://127.0.0.1:{}{path}", self.port))?;
+        let url = parse(&format!("{}{path}", self.server))?;
         let mut request = self.client.request(method.clone(), url.clone()).timeout(TIME_LIMIT);
         if let Some((content_type, object)) = body {
             request = request.header("content-type", content_type).body(object.to_string());

@@ -1,13 +1,19 @@
 //! The little that keelson asks of the Kubernetes API.
 
 mod client;
+mod drain;
 mod events;
 mod lease;
 mod nodes;
+mod notes;
 mod roles;
 
 pub use client::{Kube, readiness};
+pub use drain::{drain, end_drain};
 pub use events::warn_of;
 pub use lease::Lease;
-pub use nodes::{Registration, give_up_node, has_reported_since, is_node_ready, remove_node, unready_nodes};
+pub use nodes::{
+    Registration, give_up_node, has_reported_since, is_node_ready, is_registered, remove_node, unready_nodes,
+};
+pub use notes::NotedNode;
 pub use roles::grant_roles;

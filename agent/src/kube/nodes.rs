@@ -12,20 +12,21 @@ use crate::identity::Identity;
 use crate::openstack::Session;
 use crate::spec::{Cluster, Group, Role};
 
-const NODES: &str = "/api/v1/nodes";
+pub(super) const NODES: &str = "/api/v1/nodes";
 const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 const INSTANCE: &str = "keelson/instance-id";
 /// NodeRestriction keeps a kubelet from setting a label with this prefix.
-const GROUP: &str = "node-restriction.kubernetes.io/keelson-group";
+pub(super) const GROUP: &str = "node-restriction.kubernetes.io/keelson-group";
 const ZONE: &str = "topology.kubernetes.io/zone";
 const REGION: &str = "topology.kubernetes.io/region";
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
-const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+pub(super) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 /// A machine that is to have a Node. All but its name has been checked, or comes from the revision.
 pub struct Registration<'a> {
     pub name: &'a str,
     pub instance_id: &'a str,
+    pub address: IpAddr,
     pub provider_id: Option<String>,
     pub zone: Option<String>,
     pub group_name: &'a str,
@@ -41,6 +42,7 @@ impl<'a> Registration<'a> {
         Self {
             name,
             instance_id,
+            address: identity.address(),
             provider_id: provider_id.clone(),
             zone: zone.clone(),
             group_name,
@@ -101,8 +103,8 @@ impl<'a> Registration<'a> {
         match (node["spec"]["providerID"].as_str(), metadata["annotations"][INSTANCE].as_str()) {
             (Some(provider_id), _) if self.provider_id.is_some() => Some(provider_id) == self.provider_id.as_deref(),
             (_, Some(instance_id)) => instance_id == self.instance_id && metadata["labels"][GROUP] == self.group_name,
-            // Only its own kubelet can have made it, and a worker's runs only after it has joined.
-            (_, None) => self.group.role == Role::ControlPlane,
+            // Only its own kubelet can have made it, as a worker's does when a restore has lost the Node.
+            (_, None) => self.group.role == Role::ControlPlane || has_address(node, self.address),
         }
     }
 
@@ -182,15 +184,24 @@ pub async fn unready_nodes(kube: &Kube) -> Result<Vec<UnreadyNode>> {
 /// Deletes the Node of a machine that is being reset. A worker's group and address must be the Node's.
 pub async fn give_up_node(kube: &Kube, name: &str, instance_id: &str, from: Option<(&str, IpAddr)>) -> Result<()> {
     let Some(node) = kube.get(&format!("{NODES}/{name}")).await? else { return Ok(()) };
-    let (metadata, addresses) = (&node["metadata"], node["status"]["addresses"].as_array());
-    let is_its_own = from.is_none_or(|(group, source)| {
-        let mut addresses = addresses.into_iter().flatten().filter(|address| address["type"] == "InternalIP");
-        metadata["labels"][GROUP] == group && addresses.any(|address| address["address"] == source.to_string())
-    });
+    let metadata = &node["metadata"];
+    let is_its_own =
+        from.is_none_or(|(group, source)| metadata["labels"][GROUP] == group && has_address(&node, source));
     if metadata["annotations"][INSTANCE] != instance_id || !is_its_own {
         return Err(Error::lasting(format!("the Node {name} is not known to be this machine's")));
     }
     remove_node(kube, name, metadata["uid"].as_str().unwrap_or_default()).await
+}
+
+/// Whether a master has made that Node for that machine.
+pub async fn is_registered(kube: &Kube, name: &str, instance_id: &str, group: &str) -> Result<bool> {
+    let metadata = &kube.get(&format!("{NODES}/{name}")).await?.unwrap_or_default()["metadata"];
+    Ok(metadata["annotations"][INSTANCE] == instance_id && metadata["labels"][GROUP] == group)
+}
+
+fn has_address(node: &Value, address: IpAddr) -> bool {
+    let mut listed = node["status"]["addresses"].as_array().into_iter().flatten();
+    listed.any(|entry| entry["type"] == "InternalIP" && entry["address"] == address.to_string())
 }
 
 pub async fn remove_node(kube: &Kube, name: &str, uid: &str) -> Result<()> {

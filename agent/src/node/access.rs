@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Desired;
+use crate::assets::{Fetcher, Progress};
 use crate::base::{Error, Result, Secret};
 use crate::boot::{BootConfig, Privilege};
 use crate::host::Root;
@@ -85,6 +86,12 @@ impl Access {
         let own = self.store.clone().filter(|_| !is_elsewhere);
         let masters = masters.filter(|_| has_masters || own.is_none());
         own.into_iter().chain(masters.map(|masters| Arc::new(masters) as Arc<dyn Store>)).collect()
+    }
+
+    /// For the revision's assets.
+    pub fn fetcher(&self, root: &Root, desired: &Desired, progress: Progress) -> Fetcher {
+        let stores = if desired.revision.assets_in_store { self.stores(root, &desired.boot) } else { Vec::new() };
+        Fetcher::new(self.http.clone(), stores, progress)
     }
 
     pub fn required_cloud(&self) -> Result<&Session> {

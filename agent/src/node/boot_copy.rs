@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Document, Result, Secret};
-use crate::boot::BootConfig;
+use crate::boot::{BootConfig, Privilege};
 use crate::host::{Root, Saved};
 use crate::plan::paths::BOOT_CONFIG;
 
@@ -24,6 +24,15 @@ impl BootCopy {
     pub fn read(root: &Root) -> Option<(BootConfig, Secret)> {
         let Self { text } = Self::load(root).ok()??;
         Some((BootConfig::parse(text.expose(), Self::PATH).ok()?, text))
+    }
+
+    /// Whether `boot` was made after a rotation of the signer or the CA, which this node may have missed.
+    pub fn has_other_trust(root: &Root, boot: &BootConfig) -> bool {
+        let cas = |config: &BootConfig| match &config.privilege {
+            Privilege::Worker { cas, .. } => cas.clone(),
+            Privilege::ControlPlane { .. } => Vec::new(),
+        };
+        Self::read(root).is_some_and(|(last, _)| last.signers != boot.signers || cas(&last) != cas(boot))
     }
 }
 

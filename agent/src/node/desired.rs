@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Ledger;
+use super::boot_copy::BootCopy;
+use super::{Ledger, keyring};
 use crate::base::{Digest, Document, Error, Result};
 use crate::boot::{BootConfig, Privilege};
 use crate::host::{Root, Saved};
+use crate::pki::{Authority, CaName};
+use crate::plan::Paths;
 use crate::plan::paths::{ETCD_DATA, STATE};
-use crate::spec::Group;
+use crate::spec::{Arch, AssetName, Group};
 use crate::state::{Anchor, ControlPlaneKeys, Object, Pointer, Revision, Sealed};
 use crate::store::Store;
 
@@ -30,8 +33,11 @@ impl Desired {
         Self::of(root, boot, pointer, &[]).await.ok()
     }
 
-    /// The cluster's CAs by the revision that the node is on, which supersedes user-data.
+    /// The cluster's CAs by the revision that the node is on, which supersedes the user-data that it came with.
     pub fn saved_cas(root: &Root, boot: &BootConfig) -> Option<Vec<String>> {
+        if BootCopy::has_other_trust(root, boot) {
+            return None;
+        }
         let pointer = Ledger::load(root).ok()??.pointer.filter(|pointer| pointer.cluster_id == boot.cluster_id)?;
         let bytes = at_hand(root, Object::Revision(pointer.revision)).ok()??;
         Revision::from_json(&bytes, "the saved revision").ok().map(|revision| revision.cas.cluster)
@@ -44,7 +50,7 @@ impl Desired {
     }
 
     /// With the place among `stores` of the first that answers.
-    pub(super) async fn newest_pointer(anchor: &Anchor, stores: &[Arc<dyn Store>]) -> Result<(usize, Pointer)> {
+    pub async fn newest_pointer(anchor: &Anchor, stores: &[Arc<dyn Store>]) -> Result<(usize, Pointer)> {
         let mut errors = Vec::new();
         for (place, store) in stores.iter().enumerate() {
             match Pointer::fetch(store.as_ref(), anchor).await {
@@ -63,10 +69,10 @@ impl Desired {
         let mut objects = vec![(object, bytes)];
         let sealed = match &boot.privilege {
             Privilege::Worker { .. } => None,
-            Privilege::ControlPlane { sealing_keys, .. } => {
+            Privilege::ControlPlane { .. } => {
                 let object = Object::Sealed(revision.sealed);
                 let bytes = obtain(root, object, stores).await?;
-                let sealed = Sealed::unseal(sealing_keys, &bytes)?;
+                let sealed = Sealed::unseal(&keyring::sealing_keys(root, boot), &bytes)?;
                 objects.push((object, bytes));
                 Some(sealed)
             }
@@ -81,6 +87,7 @@ impl Desired {
     }
 
     pub fn save(&self, root: &Root) -> Result<()> {
+        self.sealed.as_ref().map_or(Ok(()), |sealed| keyring::learn(root, &self.boot, &sealed.sealing_keys))?;
         self.objects.iter().try_for_each(|(object, bytes)| root.write_if_different(path_of(*object), bytes, 0o600))
     }
 
@@ -105,6 +112,17 @@ impl Desired {
 
     pub fn keys(&self) -> Option<&ControlPlaneKeys> {
         self.sealed.as_ref().map(|sealed| &sealed.keys)
+    }
+
+    /// With their keys, so none on a worker.
+    pub fn authorities(&self, name: CaName) -> &[Authority] {
+        self.keys().map_or(&[], |keys| keys.cas.get(name))
+    }
+
+    /// Where a file of one of its assets is, whether or not that is in use yet.
+    pub fn program(&self, asset: AssetName, file: &str) -> Option<String> {
+        let download = self.revision.spec.assets.get(&asset)?.for_arch(Arch::OWN)?;
+        Some(format!("{}/{file}", Paths::new(&self.boot.install_dir).package(&download.sha256)))
     }
 
     /// Where keelson mounts this node's volumes.

@@ -6,6 +6,7 @@ use crate::boot::BootConfig;
 use crate::host::{Root, Saved};
 use crate::identity::Identity;
 use crate::join::Grant;
+use crate::kube::Kube;
 use crate::state::Pointer;
 
 pub struct Known {
@@ -29,6 +30,14 @@ impl Known {
 
     pub fn access(&self, sessions: &Sessions) -> Result<Access> {
         Access::under(&self.desired, self.grant.as_ref().map(|grant| &grant.logins), sessions)
+    }
+
+    /// A master's own API server, or any through the proxy.
+    pub fn kube(&self, root: &Root) -> Result<Kube> {
+        match self.desired.keys() {
+            Some(keys) => Kube::as_master(&self.desired.revision, keys),
+            None => Kube::as_node(root, &self.desired.revision),
+        }
     }
 
     /// What is published now, from the first store that answers.

@@ -40,21 +40,32 @@ pub enum Goal {
     Mend,
     /// Only certificates that are due, and the restarts that they call for.
     Renew,
+    /// Like `Renew`, for a worker whose Node a restore has lost.
+    Rejoin,
+    /// The revision that the update under way leads to.
+    Update,
+    /// The one that it came from.
+    Return,
 }
 
 impl Goal {
-    /// It brings back what the node was, and takes up nothing new.
+    /// It looks for nothing new, in the store or in the boot config's file.
     pub(super) fn restores(self) -> bool {
-        matches!(self, Self::Repair | Self::Mend | Self::Renew)
+        !matches!(self, Self::Up | Self::Boot)
     }
 
     /// The daemon repeats it on a ready node, whose status it leaves alone.
     pub(super) fn is_upkeep(self) -> bool {
-        matches!(self, Self::Mend | Self::Renew)
+        matches!(self, Self::Mend | Self::Renew | Self::Rejoin)
     }
 
     pub(super) fn is_by_hand(self) -> bool {
         matches!(self, Self::Up | Self::Repair)
+    }
+
+    /// Such a run restarts the daemon last, and does not see what comes of it.
+    pub(super) fn is_the_daemons(self) -> bool {
+        self == Self::Boot || self.is_upkeep()
     }
 }
 
@@ -85,7 +96,11 @@ impl Run {
         dry_run: bool,
         sessions: Sessions,
     ) -> Self {
-        let announcer = Announcer::new(&root, !dry_run && !goal.is_upkeep(), goal == Goal::Boot);
+        let announcer = Announcer::new(
+            &root,
+            !dry_run && !goal.is_upkeep(),
+            matches!(goal, Goal::Boot | Goal::Update | Goal::Return),
+        );
         let report = if goal.is_upkeep() { Report::quiet() } else { Report::default() };
         let (progress, last_error) = (Progress::for_stderr(), RefCell::default());
         Self {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::{Digest, Document};
 use crate::host::{Care, Root, Saved};
 
-static CURRENT: Mutex<Vitals> = Mutex::new(Vitals { etcd: Vec::new(), own_and_newest: None });
+static CURRENT: Mutex<Vitals> = Mutex::new(Vitals { etcd: Vec::new(), own_and_newest: None, ready_by: None });
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -15,6 +15,9 @@ pub struct Vitals {
     pub etcd: Vec<EtcdMember>,
     /// The node's revision at the last look into the store, and what was published there.
     pub own_and_newest: Option<(Digest, Digest)>,
+    /// The binary of the daemon, once that has found the node ready.
+    #[serde(default)]
+    pub ready_by: Option<Digest>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

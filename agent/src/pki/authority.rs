@@ -98,7 +98,7 @@ pub struct Authority {
 }
 
 impl Authority {
-    fn generate(name: &str) -> Result<Self> {
+    pub fn generate(name: &str) -> Result<Self> {
         let key = generate_key()?;
         let mut params = params(CertificateParams::default(), name, None, CA_LIFETIME)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

@@ -22,7 +22,7 @@ pub fn agent_steps(paths: &Paths, own_binary: &Asset) -> Vec<Step> {
     steps
 }
 
-/// A unit apart from the daemon, so that restarting the daemon cuts nobody off.
+/// A unit apart from the daemon, so that restarting or upgrading the daemon cuts nobody off.
 pub(super) fn api_proxy(node: &Node<'_>) -> Unit {
     let ports = node.spec().ports;
     let mut command = vec![
@@ -33,7 +33,7 @@ pub(super) fn api_proxy(node: &Node<'_>) -> Unit {
         format!("--ca={}", paths::CA),
     ];
     command.extend(node.keys.map(|_| "--prefer-local".into()));
-    unit!("keelson-api-proxy", command)
+    Unit { outlasts_its_program: true, ..unit!("keelson-api-proxy", command) }
 }
 
 /// What containerd and kubelet need to reach the outside.

@@ -42,6 +42,9 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>) -> Vec<Step> {
     etcd.rereads_certificates = true;
     if spec.has_etcd_volume() {
         etcd.only_on_mounts(&[paths::ETCD_DATA]);
+    } else {
+        // With a volume the mount does this, since only keelson makes it.
+        etcd.conditions.push(("ConditionPathExists", paths::ETCD_CLEARED.into()));
     }
 
     let mut steps = vec![

@@ -12,6 +12,7 @@ mod kubelet;
 mod node;
 pub mod paths;
 mod programs;
+mod restarts;
 mod settings;
 mod step;
 mod unit;
@@ -22,6 +23,7 @@ pub use kubelet::NodeProfiles;
 pub use node::{Machine, Node, no_proxy_list};
 pub use paths::Paths;
 pub use programs::{asset_steps, own_binary, services_run_from};
+pub use restarts::restarts;
 pub use step::{Contents, Service, Step};
 
 use crate::base::Result;

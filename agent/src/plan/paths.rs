@@ -7,11 +7,15 @@ pub const FETCH_SCRIPT: &str = "/etc/keelson/fetch.sh";
 pub const NETWORK_ENV: &str = "/etc/keelson/network.env";
 pub const TRUST: &str = "/etc/keelson/trust";
 pub const STATE: &str = "/var/lib/keelson";
+/// Apart from the state, so that a reset leaves it.
+pub const OWN_BACKUPS: &str = "/var/backups/keelson";
 pub const ETCD_DATA: &str = "/var/lib/etcd";
 /// On the volume: how this member starts.
 pub const ETCD_ENV: &str = "/var/lib/etcd/keelson.env";
 /// On the volume, for as long as this member is known to vote.
 pub const ETCD_VOTER: &str = "/var/lib/etcd/keelson.voter";
+/// Gone at each boot, until keelson has asked whether etcd was restored meanwhile.
+pub const ETCD_CLEARED: &str = "/run/keelson/etcd-cleared";
 pub const UNITS: &str = "/etc/systemd/system";
 pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const STATIC_PODS: &str = "/etc/kubernetes/manifests";

@@ -12,6 +12,8 @@ pub(super) struct Unit {
     /// Files that it reads and that its command does not name.
     pub reads: Vec<String>,
     pub rereads_certificates: bool,
+    /// A new program is no reason to restart it.
+    pub outlasts_its_program: bool,
     pub needs: Vec<&'static str>,
     pub after: Vec<&'static str>,
 }
@@ -33,6 +35,7 @@ impl Unit {
             conditions: vec![],
             reads: vec![],
             rereads_certificates: false,
+            outlasts_its_program: false,
             needs: vec![],
             after: vec![],
         }
@@ -60,7 +63,8 @@ impl Unit {
             path: format!("{}/multi-user.target.wants/{name}.service", paths::UNITS),
             target: format!("../{name}.service"),
         };
-        let named = self.command.iter().map(|word| word.split_once('=').map_or(word.as_str(), |(_, value)| value));
+        let words = self.command.iter().skip(self.outlasts_its_program.into());
+        let named = words.map(|word| word.split_once('=').map_or(word.as_str(), |(_, value)| value));
         let mut inputs: Vec<String> = named.filter(|word| word.starts_with('/')).map(str::to_owned).collect();
         inputs.extend(self.reads);
         inputs.push(path);

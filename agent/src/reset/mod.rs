@@ -22,7 +22,7 @@ use crate::plan::paths::{ETCD_DATA, STATE, UNITS};
 use crate::spec::Role;
 use crate::{etcd, pods, volume};
 
-const DAEMON: [&str; 2] = ["keelson-fetch", "keelson"];
+const DAEMON: [&str; 3] = ["keelson-fetch", "keelson", crate::rollout::updater::SERVICE];
 const KUBELET: [&str; 2] = ["kubelet", "kube-proxy"];
 const RUNTIME: [&str; 2] = ["containerd", "keelson-api-proxy"];
 const CONTROL_PLANE: [&str; 4] = ["kube-scheduler", "kube-controller-manager", "kube-apiserver", "etcd"];

@@ -8,7 +8,7 @@ use crate::base::{Digest, Document, Error, Result};
 use crate::store::Store;
 
 pub const POINTER_KEY: &str = "current";
-const SIZE_LIMIT: usize = 16 * 1024;
+pub(super) const SIZE_LIMIT: usize = 16 * 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -5,13 +5,12 @@
 
 use keelson_gossip::Authority;
 
-use super::{Anchor, ClusterSecrets, Object, POINTER_KEY, Pointer, Revision, Sealed};
+use super::history::{self, claims};
+use super::{Anchor, ClusterSecrets, Object, POINTER_KEY, Pointer, Revision, Sealed, succession};
 use crate::base::{Digest, Document, Error, Result};
 use crate::openstack::Credentials;
 use crate::spec::Cluster;
 use crate::store::{self, S3Credentials, Store};
-
-const HISTORY: &str = "history/";
 
 pub struct Draft<'a> {
     pub spec: &'a Cluster,
@@ -22,19 +21,23 @@ pub struct Draft<'a> {
     pub assets_in_store: bool,
     /// A number that nodes have seen, where the store has lost its own record of it.
     pub sequence_above: u64,
+    pub checks_versions: bool,
 }
 
 pub struct Published {
     pub pointer: Pointer,
     /// False if the store already held just this.
     pub changed: bool,
-    pub previous: Option<Cluster>,
-    pub secrets_changed: bool,
+    pub revision: Revision,
+    pub sealed: Sealed,
+    pub previous: Option<Revision>,
+    /// `None` also if it cannot be read.
+    pub previous_sealed: Option<Sealed>,
 }
 
 impl Draft<'_> {
-    /// The store's pointer, if it has one. A store that cannot take this cluster's state is refused.
-    pub async fn check_store(&self, store: &dyn Store) -> Result<Option<Pointer>> {
+    /// The store's pointer and revision, if it has them. A store that this may not follow in is refused.
+    pub async fn check_store(&self, store: &dyn Store) -> Result<(Option<Pointer>, Option<Revision>)> {
         if !store.is_writable() {
             return Err(Error::invalid(format!("{} is read-only", store.describe()))
                 .fix("publish to the file:// folder that it serves"));
@@ -43,23 +46,32 @@ impl Draft<'_> {
             Err(error) if store::is_not_created(&error) => store.create().await.map(|()| None)?,
             pointer => pointer?,
         };
-        if let Some(pointer) = &pointer {
-            pointer.verify(&Anchor::of(self.secrets)).map_err(|error| error.context(store.describe()))?;
+        let Some(pointer) = pointer else { return Ok((None, None)) };
+        let (verified, revision) =
+            (pointer.verify(&Anchor::of(self.secrets)), Revision::stored(store, pointer.revision).await);
+        // First, since stale secrets may not even know the signer.
+        if let Ok(Some(revision)) = &revision
+            && revision.cluster_id == self.secrets.id
+        {
+            succession::check_secrets(revision, self.secrets)?;
         }
-        Ok(pointer)
+        verified.map_err(|error| error.context(store.describe()))?;
+        let revision = revision?;
+        if let Some(revision) = &revision {
+            succession::check_signer(revision, self.secrets)?;
+            if self.checks_versions {
+                succession::check_versions(&revision.spec, self.spec)?;
+            }
+        }
+        Ok((Some(pointer), revision))
     }
 }
 
 pub async fn publish(store: &dyn Store, draft: Draft<'_>) -> Result<Published> {
-    let before = draft.check_store(store).await?;
+    let (before, previous) = draft.check_store(store).await?;
     let secrets = draft.secrets;
-    let previous = match &before {
-        Some(pointer) => intact(store, Object::Revision(pointer.revision)).await?,
-        None => None,
-    };
-    let previous = previous.map(|bytes| Revision::from_json(&bytes, "the last revision")).transpose()?;
     let previous_sealed = match &previous {
-        Some(revision) => intact(store, Object::Sealed(revision.sealed)).await?,
+        Some(revision) => Object::Sealed(revision.sealed).intact(store).await?,
         None => None,
     };
     let previous_sealed = previous_sealed.and_then(|bytes| Sealed::unseal(&secrets.sealing_keys, &bytes).ok());
@@ -69,6 +81,8 @@ pub async fn publish(store: &dyn Store, draft: Draft<'_>) -> Result<Published> {
         logins: secrets.logins(),
         openstack: draft.openstack.or_else(|| previous_sealed.as_ref()?.openstack.clone()),
         s3: draft.s3.or_else(|| previous_sealed.as_ref()?.s3.clone()),
+        sealing_keys: secrets.sealing_keys.clone(),
+        rotation: secrets.unfinished_rotation(),
     };
     let recipients = secrets.recipients()?;
     // Sealing is randomised: only by keeping the old object does an unchanged cluster keep its revision.
@@ -78,7 +92,6 @@ pub async fn publish(store: &dyn Store, draft: Draft<'_>) -> Result<Published> {
         Some(old) => old.sealed,
         None => put(store, sealed.seal(&recipients)?, Object::Sealed).await?,
     };
-    let secrets_changed = reusable.is_none();
 
     let revision = Revision {
         cluster_id: secrets.id.clone(),
@@ -90,6 +103,7 @@ pub async fn publish(store: &dyn Store, draft: Draft<'_>) -> Result<Published> {
         recipients,
         // Copies made once go on serving every asset that stays the same.
         assets_in_store: draft.assets_in_store || previous.as_ref().is_some_and(|old| old.assets_in_store),
+        lineage: secrets.lineage.clone(),
     };
     let last_claim = claims(store).await?.into_iter().map(|(sequence, _)| sequence).max().unwrap_or(0);
     let (pointer, changed) = match before {
@@ -113,11 +127,11 @@ pub async fn publish(store: &dyn Store, draft: Draft<'_>) -> Result<Published> {
             (pointer, true)
         }
     };
-    Ok(Published { pointer, changed, previous: previous.map(|old| old.spec), secrets_changed })
+    Ok(Published { pointer, changed, revision, sealed, previous, previous_sealed })
 }
 
 async fn move_pointer(store: &dyn Store, before: Option<&Pointer>, pointer: &Pointer) -> Result<()> {
-    let claim = format!("{HISTORY}{:010}-{}.json", pointer.sequence, pointer.revision);
+    let claim = history::key_of(pointer);
     let is_alone = async || -> Result<bool> {
         Ok(claims(store).await?.iter().all(|(sequence, key)| *sequence < pointer.sequence || *key == claim))
     };
@@ -135,16 +149,6 @@ async fn move_pointer(store: &dyn Store, before: Option<&Pointer>, pointer: &Poi
         return Err(collision("either revision may now be the current one"));
     }
     Ok(())
-}
-
-async fn claims(store: &dyn Store) -> Result<Vec<(u64, String)>> {
-    let sequence_of = |key: &str| key.strip_prefix(HISTORY)?.split_once('-')?.0.parse().ok();
-    Ok(store.list(HISTORY).await?.into_iter().filter_map(|key| Some((sequence_of(&key)?, key))).collect())
-}
-
-/// `None` for a missing or damaged object, which publishing again must be able to mend.
-async fn intact(store: &dyn Store, object: Object) -> Result<Option<Vec<u8>>> {
-    Ok(store.get(&object.key(), Object::SIZE_LIMIT).await?.filter(|bytes| object.is(bytes)))
 }
 
 async fn put(store: &dyn Store, bytes: Vec<u8>, kind: fn(Digest) -> Object) -> Result<Digest> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ControlPlaneKeys, Logins, sealing};
+use super::{ControlPlaneKeys, Lineage, Logins, Rotation, sealing};
 use crate::base::{Digest, Document, Error, Result, Secret};
 use crate::openstack::Credentials;
 use crate::pki::Cas;
@@ -23,10 +23,20 @@ pub struct Revision {
     /// Whom `sealed` is encrypted to.
     pub recipients: Vec<String>,
     pub assets_in_store: bool,
+    #[serde(default, skip_serializing_if = "Lineage::is_first")]
+    pub lineage: Lineage,
 }
 
 impl Document for Revision {
     const FORMAT: u32 = 1;
+}
+
+impl Revision {
+    /// `None` if it is missing or damaged.
+    pub async fn stored(store: &dyn Store, digest: Digest) -> Result<Option<Self>> {
+        let bytes = Object::Revision(digest).intact(store).await?;
+        bytes.map(|bytes| Self::from_json(&bytes, format_args!("revision {}", digest.short()))).transpose()
+    }
 }
 
 /// What only masters may read. It supersedes what their user-data said.
@@ -37,6 +47,12 @@ pub struct Sealed {
     pub logins: Logins,
     pub openstack: Option<Credentials>,
     pub s3: Option<S3Credentials>,
+    /// Those that open this, by which a master learns of the next one.
+    #[serde(default)]
+    pub sealing_keys: Vec<Secret>,
+    /// So that the recovery key can finish it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
 }
 
 impl Document for Sealed {
@@ -72,6 +88,11 @@ impl Object {
     pub fn is(self, bytes: &[u8]) -> bool {
         let (Self::Revision(digest) | Self::Sealed(digest)) = self;
         Digest::of(bytes) == digest
+    }
+
+    /// `None` if it is missing or damaged, which publishing again must be able to mend.
+    pub(super) async fn intact(self, store: &dyn Store) -> Result<Option<Vec<u8>>> {
+        Ok(store.get(&self.key(), Self::SIZE_LIMIT).await?.filter(|bytes| self.is(bytes)))
     }
 
     pub async fn fetch(self, store: &dyn Store) -> Result<Vec<u8>> {

@@ -3,17 +3,16 @@
 //! Each kind is a list, of which the first is used and all are accepted, so that any can be rotated.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 
-use super::sealing;
 use super::signing::{Signer, random_key};
-use crate::base::{Document, Error, FormatField, Result, Secret, random_bytes, text};
+use super::{Lineage, RecoveryKey, Rotation, SecretsFile, sealing};
+use crate::base::{Document, FormatField, Result, Secret, random_bytes};
 use crate::pki::{self, Authority, Cas};
-
-const SIZE_LIMIT: usize = 1 << 20;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -32,6 +31,11 @@ pub struct ClusterSecrets {
     pub proxy: Option<Login>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub registries: BTreeMap<String, Login>,
+    #[serde(default, skip_serializing_if = "Lineage::is_first")]
+    pub lineage: Lineage,
+    /// One that has begun and not ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
 }
 
 impl Document for ClusterSecrets {
@@ -66,39 +70,16 @@ pub struct Logins {
     pub registries: BTreeMap<String, Login>,
 }
 
-/// A second signer and a second recipient, to keep offline.
-#[derive(Debug)]
-pub struct RecoveryKey {
-    cluster: String,
-    signing_key: Secret,
-    sealing_key: Secret,
-}
-
-impl RecoveryKey {
-    /// Shaped as an age identity file, so that `age -d -i` takes it as it is.
-    pub fn to_yaml(&self) -> Result<Secret> {
-        Ok(Secret::new(format!(
-            "# The recovery key of a keelson cluster. Keep it offline, apart from cluster.secrets.\n\
-             # format: 1\n# cluster: {}\n# signingKey: {}\n{}\n",
-            self.cluster,
-            self.signing_key.expose(),
-            self.sealing_key.expose(),
-        )))
-    }
-}
-
 impl ClusterSecrets {
     pub fn generate(name: &str) -> Result<(Self, RecoveryKey)> {
-        let mut recovery_signer = Signer::generate()?;
-        let signing_key = recovery_signer.private.take().unwrap_or_else(|| Secret::new(""));
-        let recovery = RecoveryKey { cluster: name.into(), signing_key, sealing_key: sealing::new_key() };
+        let recovery = RecoveryKey::generate(name)?;
         let secrets = Self {
             format: FormatField,
             cluster: name.into(),
             id: hex::encode(random_bytes::<16>()?),
-            signers: vec![Signer::generate()?, recovery_signer],
+            signers: vec![Signer::generate()?, Signer { public: recovery.signer.public.clone(), private: None }],
             sealing_keys: vec![sealing::new_key()],
-            recovery_recipients: vec![sealing::recipient_of(&recovery.sealing_key)?],
+            recovery_recipients: recovery.sealing_keys.iter().map(sealing::recipient_of).collect::<Result<_>>()?,
             control_plane: ControlPlaneKeys {
                 cas: Cas::generate()?,
                 service_account_keys: vec![pki::new_key()?],
@@ -109,6 +90,8 @@ impl ClusterSecrets {
             },
             proxy: None,
             registries: BTreeMap::new(),
+            lineage: Lineage::default(),
+            rotation: None,
         };
         Ok((secrets, recovery))
     }
@@ -120,19 +103,12 @@ impl ClusterSecrets {
 
     /// Reads the cluster.secrets beside `spec_file`, which must be those of the cluster `name`.
     pub fn load_beside(spec_file: &Path, name: &str) -> Result<Self> {
-        let path = spec_file.with_file_name("cluster.secrets");
-        let restore = "put the cluster.secrets that `keelson init` made for this cluster beside cluster.yaml";
-        let contents = text::read(&path, SIZE_LIMIT).map_err(|error| Error::invalid(error.message).fix(restore))?;
-        let secrets = Self::from_yaml(&contents, path.display())
-            .map_err(|error| error.or_fix("correct that line, or restore the file from its backup"))?;
-        if secrets.cluster != name {
-            let message = format!("{} is of the cluster {}, not of {name}", path.display(), secrets.cluster);
-            return Err(Error::invalid(message).fix(format!("{restore}; a cluster cannot be renamed")));
-        }
-        match secrets.first_empty_list() {
-            Some(list) => Err(Error::invalid(format!("{} has no {list}", path.display())).fix(restore)),
-            None => Ok(secrets),
-        }
+        SecretsFile::beside(spec_file).read(name)
+    }
+
+    pub(super) fn from_text(text: &str, source: impl Display) -> Result<Self> {
+        Self::from_yaml(text, source)
+            .map_err(|error| error.or_fix("correct that line, or restore the file from its backup"))
     }
 
     pub fn signer_keys(&self) -> Vec<String> {
@@ -148,7 +124,7 @@ impl ClusterSecrets {
         Logins { proxy: self.proxy.clone(), registries: self.registries.clone() }
     }
 
-    fn first_empty_list(&self) -> Option<&'static str> {
+    pub(super) fn first_empty_list(&self) -> Option<&'static str> {
         let keys = &self.control_plane;
         let lengths = [
             ("signers", self.signers.len()),

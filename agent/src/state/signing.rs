@@ -16,7 +16,10 @@ pub struct Signer {
 
 impl Signer {
     pub fn generate() -> Result<Self> {
-        let private = random_key()?;
+        Self::of(random_key()?)
+    }
+
+    pub fn of(private: Secret) -> Result<Self> {
         Ok(Self { public: BASE64_STANDARD.encode(key_pair(&private)?.public_key()), private: Some(private) })
     }
 

@@ -47,6 +47,7 @@ fn render(folder: &Path) -> String {
         sealed: Digest::of(""),
         recipients: vec![],
         assets_in_store: false,
+        lineage: Default::default(),
     };
     let group = &revision.spec.groups[&case.group];
     let machine =

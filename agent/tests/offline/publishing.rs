@@ -197,6 +197,7 @@ async fn a_second_publisher_is_noticed_wherever_it_cuts_in() {
             s3: None,
             assets_in_store: false,
             sequence_above: 0,
+            checks_versions: true,
         };
         let error = state::publish(&raced, draft).await.err().expect(before);
 

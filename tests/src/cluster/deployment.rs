@@ -59,6 +59,8 @@ impl Deployment {
         merge(&mut spec, lab_settings(&assets));
         // The lab's Cinder has one zone, which is not its servers'.
         merge(&mut spec, json!({"openstack": {"metadata": cloud.metadata_url(), "ignoreVolumeZones": true}}));
+        // Most tests choose for themselves when a node moves.
+        merge(&mut spec, json!({"updates": {"start": "manual"}}));
         merge(&mut spec, settings);
         if spec["dns"]["image"] == COREDNS {
             let image = json!({"urls": [format!("{assets}/coredns.tar")], "sha256": hash("coredns")});
@@ -95,6 +97,22 @@ impl Deployment {
         let listing = get("?format=json").ok();
         let names = listing.as_array().unwrap().iter().map(|object| object["name"].as_str().unwrap());
         names.map(|name| (name.into(), get(&format!("/{name}")).body)).collect()
+    }
+
+    /// From the state store to a file in the operator's folder.
+    pub fn download(&self, key: &str, file: &str) {
+        self.transfer(key, "--output", file);
+    }
+
+    pub fn upload(&self, file: &str, key: &str) {
+        self.transfer(key, "--upload-file", file);
+    }
+
+    fn transfer(&self, key: &str, direction: &str, file: &str) {
+        let url = format!("{}/{CONTAINER}/test/{key}", self.cloud.endpoint(crate::Service::Swift));
+        let token = format!("X-Auth-Token: {}", self.cloud.token().get("token"));
+        crate::run(self.operator.command("curl".as_ref()).args(["-fsS", "-H", &token, &url, direction, file]), b"")
+            .ok();
     }
 
     /// A blank volume for the first etcd member.

@@ -1,12 +1,12 @@
 //! Clients on a worker keep writing while a master goes silent. It is etcd's leader, which is the worst case.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use keelson_tests::{Host, PATIENCE, eventually, seconds};
 
 use crate::fleet::{Fleet, hosts_file, shared};
+use crate::traffic::Traffic;
 
 #[test]
 #[ignore = "long suite"]
@@ -44,16 +44,7 @@ fn outage(fleet: &Fleet, name: &str, begin: impl Fn(&Host), end: impl Fn(&Host))
     let transitions = || others.iter().map(|host| ready(host, "lastTransitionTime")).collect::<Vec<_>>();
     let before = transitions();
 
-    worker.write("/run/writer.pem", &survivor.sh("cat /etc/kubernetes/pki/admin-client.{crt,key}").ok());
-    worker.write("/run/writer.py", include_str!("writer.py"));
-    worker.sh(&format!("rm -f /run/writer.stop; systemd-run -u {name} -p StandardOutput=file:/run/{name} python3 /run/writer.py {name}")).ok();
-    let longest_gap = || {
-        let mut last = BTreeMap::new();
-        let gaps =
-            acknowledged(worker, name).into_iter().filter_map(|(client, at, _)| Some(at - last.insert(client, at)?));
-        (gaps.fold(0.0, f64::max), last)
-    };
-    eventually("every client to write", PATIENCE, || (longest_gap().1.len() == 8).then_some(()).ok_or("not all do"));
+    let writers = Traffic::writers(name, 8, worker, survivor);
     let connections = format!("ss -Htn state established dst {address}:6443 | wc -l");
     assert!(worker.sh(&connections).ok().trim().parse::<u32>().unwrap() > 0);
 
@@ -73,10 +64,7 @@ fn outage(fleet: &Fleet, name: &str, begin: impl Fn(&Host), end: impl Fn(&Host))
         (start.elapsed(), moved.join().unwrap())
     });
     sleep(seconds(10));
-    let stopped = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
-    worker.sh(&format!("touch /run/writer.stop; while systemctl -q is-active {name}; do sleep 0.2; done")).ok();
-    let (gap, last) = longest_gap();
-    let gap = last.values().map(|at| stopped - at).fold(gap, f64::max);
+    let gap = writers.stop();
 
     eventually("the master to be NotReady", PATIENCE, || {
         (ready(victim, "status") == "Unknown").then_some(()).ok_or("it is Ready")
@@ -93,21 +81,9 @@ fn outage(fleet: &Fleet, name: &str, begin: impl Fn(&Host), end: impl Fn(&Host))
         });
     }
 
-    let stored = victim.kubectl("get configmaps -o 'jsonpath={.items[*].metadata.name}'").ok();
-    let (stored, writes) = (stored.split(' ').collect::<BTreeSet<_>>(), acknowledged(worker, name));
-    assert!(writes.iter().all(|(.., object)| stored.contains(object.as_str())), "an acknowledged write is lost");
+    let writes = writers.assert_no_write_is_lost(victim);
     eprintln!(
-        "{name}: {} writes, none lost; longest wait {gap:.1} s; connections closed in {moved:.1?}; address gone in {withdrawn:.1?}",
-        writes.len()
+        "{name}: {writes} writes, none lost; longest wait {gap:.1} s; connections closed in {moved:.1?}; address gone in {withdrawn:.1?}"
     );
     gap <= 5.0 && withdrawn <= seconds(10)
-}
-
-/// The client, the time and the object.
-fn acknowledged(worker: &Host, name: &str) -> Vec<(String, f64, String)> {
-    let parse = |line: &str| {
-        let mut words = line.split(' ');
-        Some((words.next()?.into(), words.next()?.parse().ok()?, words.next()?.into()))
-    };
-    worker.sh(&format!("cat /run/{name}")).stdout.lines().filter_map(parse).collect()
 }

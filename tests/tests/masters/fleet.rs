@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use keelson_tests::{
-    CLUSTER, COREDNS, Cloud, CloudOptions, Deployment, Host, Node, PATIENCE, Service, Source, eventually,
+    CLUSTER, COREDNS, Cloud, CloudOptions, Credentials, Deployment, Host, Node, PATIENCE, Service, Source, eventually,
 };
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ pub struct Fleet {
     pub volumes: Vec<String>,
     pub deployment: Deployment,
     /// What each group booted with at first. Every later machine gets the same.
-    user_data: [String; 2],
+    pub user_data: [String; 2],
     load_balancer: Option<String>,
     made: usize,
 }
@@ -30,25 +30,30 @@ impl Fleet {
         let cloud = Cloud::private(Service::OPENSTACK, CloudOptions::default());
         let credentials = cloud.password();
         let mut settings = json!({
-            "etcd": {"members": MEMBERS},
             "dns": {"image": COREDNS},
             "components": {"etcd": {"flags": {"quota-backend-bytes": (QUOTA_MIB << 20).to_string()}}},
         });
         if let Some(address) = &load_balancer {
             settings["api"] = json!({"loadBalancer": address});
         }
-        let deployment = Deployment::publish(cloud, &credentials, Source::Mirror, settings);
+        Self::boot_with(cloud, &credentials, 2, settings)
+    }
+
+    pub fn boot_with(cloud: Cloud, credentials: &Credentials, workers: usize, mut settings: Value) -> Self {
+        settings["etcd"] = json!({"members": MEMBERS});
+        let load_balancer = settings["api"]["loadBalancer"].as_str().map(String::from);
+        let deployment = Deployment::publish(cloud, credentials, Source::Mirror, settings);
         let user_data = ["masters", "workers"].map(|group| deployment.user_data(group));
         let mut fleet =
             Self { masters: vec![], workers: vec![], volumes: vec![], deployment, user_data, load_balancer, made: 0 };
         fleet.volumes = MEMBERS.map(|member| fleet.blank_volume(member)).into();
         fleet.masters = MEMBERS.map(|_| fleet.new_node("masters")).into();
-        fleet.workers = [(); 2].map(|()| fleet.new_node("workers")).into();
+        fleet.workers = (0..workers).map(|_| fleet.new_node("workers")).collect();
 
         let start = Instant::now();
         std::thread::scope(|scope| fleet.hosts().for_each(|host| _ = scope.spawn(move || _ = host.boot())));
         fleet.wait_until_whole();
-        eprintln!("five nodes were Ready after {:.0?}", start.elapsed());
+        eprintln!("{} nodes were Ready after {:.0?}", 3 + workers, start.elapsed());
         fleet
     }
 
@@ -120,6 +125,10 @@ impl Fleet {
         let uid = self.masters[0].host.kubectl(&format!("create configmap {name} -o jsonpath={{.metadata.uid}}")).ok();
         let get = format!("get configmap {name} -o jsonpath={{.metadata.uid}}");
         move |fleet| fleet.masters.iter().for_each(|master| assert_eq!(master.host.kubectl(&get).ok(), uid))
+    }
+
+    pub fn keelson(&self, arguments: &[&str]) -> keelson_tests::Outcome {
+        self.deployment.operator.keelson(arguments)
     }
 
     /// Changes etcd.members, and publishes.

@@ -5,6 +5,10 @@ mod failover;
 mod fleet;
 mod membership;
 mod replacement;
+mod restore;
+mod rotation;
+mod traffic;
+mod updates;
 
 use fleet::{Fleet, shared};
 use keelson_tests::{PATIENCE, eventually};

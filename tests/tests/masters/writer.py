@@ -1,6 +1,7 @@
 """Writes ConfigMaps through the loopback proxy until /run/writer.stop appears.
 
-Prints a line for each acknowledged write: the client, the time and the object's name.
+Takes a prefix for their names and a number of clients. Prints a line for each acknowledged write:
+the client, the time and the object's name.
 """
 
 import http.client
@@ -12,8 +13,6 @@ import sys
 import threading
 import time
 
-# The proxy spreads connections at random, so some of these are on each master.
-CLIENTS = 8
 # A write that etcd forwarded to a leader that has just died gets no answer for 7 s, so a client needs a limit.
 TIMEOUT = 2.0
 
@@ -41,7 +40,7 @@ def write(client: int, prefix: str, context: ssl.SSLContext) -> None:
 def main() -> None:
     context = ssl.create_default_context(cafile="/etc/kubernetes/pki/ca.crt")
     context.load_cert_chain("/run/writer.pem")
-    for client in range(CLIENTS):
+    for client in range(int(sys.argv[2])):
         threading.Thread(target=write, args=(client, sys.argv[1], context)).start()
 
 

@@ -1,6 +1,7 @@
-//! Nodes that have been running: repair, diagnosis, renewal and reset, on clusters with no cloud.
+//! Nodes that have been running: repair, diagnosis, renewal, updates, backups and reset, mostly with no cloud.
 //! The tests take turns, most of them with one master and one worker, and each leaves them ready.
 
+mod backups;
 mod broken;
 mod diagnosis;
 mod matrix;
@@ -9,3 +10,4 @@ mod repair;
 mod reset;
 mod secrets;
 mod site;
+mod updates;

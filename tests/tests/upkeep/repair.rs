@@ -181,7 +181,7 @@ fn after_a_reboot_a_node_stays_on_its_revision_and_tells_of_the_newer_one() {
     for host in site.hosts() {
         let status = host.wait_for_status("that a revision is waiting", |status| status["newerRevision"] == newer);
         assert_eq!((&status["state"], &status["revision"]), (&json!("ready"), &applied));
-        assert!(host.sh("keelson status").ok().contains("is waiting, and `keelson up` applies it"));
+        assert!(host.sh("keelson status").ok().contains("is waiting for its rollout"));
         assert!(!host.read("/var/lib/kubelet/config.yaml").contains("61"));
         host.sh("keelson up").ok();
         assert_eq!(host.sh("keelson status --output json").json()["newerRevision"], json!(null));

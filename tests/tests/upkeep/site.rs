@@ -1,11 +1,11 @@
 //! The cluster under test.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use keelson_tests::{Host, Lab, Operator, PATIENCE, eventually, keelson_binary, lab_settings, merge};
+use keelson_tests::{Host, Lab, Operator, PATIENCE, eventually, keelson_binary, lab_settings};
+pub use keelson_tests::{invocations, restarted_since};
 use serde_json::{Value, json};
 
 pub const PRIVATE_FILE: &str = "/etc/private.conf";
@@ -56,7 +56,7 @@ impl Site {
         let seeds: Vec<_> = site.masters.iter().map(|master| master.address).collect();
         site.edit(
             "cluster.yaml",
-            json!({"etcd": {"members": members, "device": "/dev/vdb"}, "gossip": {"seeds": seeds}}),
+            json!({"etcd": {"members": members, "device": "/dev/vdb"}, "gossip": {"seeds": seeds}, "updates": {"start": "manual"}}),
         );
         site.publish(settings);
 
@@ -86,9 +86,7 @@ impl Site {
     }
 
     pub fn edit(&self, file: &str, settings: Value) {
-        let mut document = self.read(file);
-        merge(&mut document, settings);
-        self.operator.write(file, &format!("{document:#}"));
+        self.operator.edit(file, settings);
     }
 
     /// Returns the revision.
@@ -131,18 +129,6 @@ impl Site {
     pub fn wait_until_ready(&self) {
         self.hosts().for_each(|host| self.master().wait_for_node(host));
     }
-}
-
-/// By service, what changes each time that it starts.
-pub fn invocations(host: &Host) -> BTreeMap<String, String> {
-    let units = "keelson keelson-api-proxy containerd kubelet kube-proxy etcd kube-apiserver kube-controller-manager kube-scheduler";
-    let shown = host.sh(&format!("systemctl show --value --property=Id,InvocationID {units}")).ok();
-    let pairs = shown.split("\n\n").filter_map(|unit| unit.trim().split_once(".service\n"));
-    pairs.map(|(name, id)| (name.into(), id.into())).collect()
-}
-
-pub fn restarted_since(host: &Host, before: &BTreeMap<String, String>) -> Vec<String> {
-    invocations(host).into_iter().filter(|(name, id)| before.get(name) != Some(id)).map(|(name, _)| name).collect()
 }
 
 /// What a successful `up` or `repair` changed, by name.

@@ -9,8 +9,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::duties::Knowledge;
-use crate::host::Root;
-use crate::node::{Goal, Run, Sessions, State, Status};
+use crate::etcd;
+use crate::host::{Root, own_digest};
+use crate::node::{Goal, Run, Sessions, State, Status, Update, Vitals};
 
 const POLL: Duration = Duration::from_secs(5);
 /// A run by hand that has been waiting for so long may have been killed.
@@ -20,8 +21,9 @@ pub(super) async fn keep(root: &Root, sessions: &Sessions, knowledge: &Knowledge
     loop {
         let pointer = Run::of_node(Goal::Boot, root, false, sessions).until_ready().await;
         tracing::info!("the node is ready, on revision {}", pointer.revision.short());
+        Vitals::update(root, |vitals| vitals.ready_by = own_digest().ok());
         tokio::select! {
-            () = until_left_unready(root) => tracing::info!("taking over from a run by hand that did not finish"),
+            () = until_left_unready(root) => tracing::info!("taking over, since the node is not ready any more"),
             never = renewal::keep(root, sessions, knowledge) => match never {},
             never = drift::watch(root, sessions, knowledge.clone()) => match never {},
             never = drift::watch_store(root, sessions, knowledge.clone()) => match never {},
@@ -34,6 +36,8 @@ async fn until_left_unready(root: &Root) {
     loop {
         sleep(POLL).await;
         match Status::load(root).ok().flatten().map(|status| status.state) {
+            _ if etcd::is_superseded(root) => return,
+            _ if Update::under_way(root).is_some() => was_ready = Instant::now(),
             Some(State::Ready) => was_ready = Instant::now(),
             Some(State::Waiting) if was_ready.elapsed() < PATIENCE => {}
             _ => return,

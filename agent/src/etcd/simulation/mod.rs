@@ -145,6 +145,7 @@ impl Schedule {
             members,
             sequence: sequence as u64,
             holding,
+            epoch: 1,
             survey: None,
             store_says_founded: None,
         };

@@ -72,7 +72,7 @@ impl World {
     pub fn holding(&self, at: usize) -> Holding {
         let Master { volume, has_served, .. } = &self.masters[at];
         let (phase, ids, has_data) = (volume.phase, volume.ids, volume.data.is_some());
-        Holding { phase, ids, has_data, has_served: *has_served, lacks_disk: false }
+        Holding { phase, ids, epoch: 1, has_data, has_served: *has_served, lacks_disk: false }
     }
 
     fn runs_on(&self, cluster: u64, entry: &Entry, side: bool) -> bool {

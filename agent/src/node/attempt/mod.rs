@@ -3,13 +3,14 @@
 mod memory;
 mod renewal;
 mod sources;
+mod threshold;
 
 use time::OffsetDateTime;
 
 use super::health::Checks;
 use super::status::Stage;
 use super::volumes::Volumes;
-use super::{Access, Desired, Drift, Goal, Ledger, Run, lock, preflight};
+use super::{Access, Desired, Drift, Goal, Ledger, Run, Update, lock, preflight};
 use crate::apply::{Applier, Change, Issuer};
 use crate::assets::{Depth, Fetcher};
 use crate::base::{Error, Result, Secret};
@@ -59,7 +60,7 @@ impl Run {
             boot_text,
             put_off: None,
         };
-        if self.goal == Goal::Renew { attempt.renew().await } else { attempt.make_node().await }
+        if matches!(self.goal, Goal::Renew | Goal::Rejoin) { attempt.renew().await } else { attempt.make_node().await }
     }
 }
 
@@ -98,6 +99,9 @@ impl Attempt<'_> {
         self.go_on_if_settled(downloaded)?;
         let member = volume_member?.or_else(|| self.boot.etcd_member.clone());
         self.go_on_if_settled(mounted)?;
+        if acts {
+            self.cross_to(&desired, &access).await?;
+        }
         self.adopt(&desired, identity.as_ref())?;
 
         if let Some(identity) = identity.as_ref().filter(|_| root.is_live()) {
@@ -123,7 +127,7 @@ impl Attempt<'_> {
             return Ok(desired.pointer);
         };
         let checks = self.checks(&desired, identity, &access);
-        let started = self.applier.start(&steps, &checks, (!run.goal.is_by_hand()).then_some(DAEMON)).await;
+        let started = self.applier.start(&steps, &checks, run.goal.is_the_daemons().then_some(DAEMON)).await;
         self.put_off.clone().map_or(started, Err)?;
         if acts {
             checks.all_running().await?;
@@ -133,14 +137,16 @@ impl Attempt<'_> {
                 etcd::Member::new(root, &desired, identity, &access, &run.report)?.shrink().await?;
             }
         }
+        // A daemon that an update has just brought would remove the keelson that may have to undo it.
         if !run.dry_run
+            && (matches!(run.goal, Goal::Update | Goal::Return) || Update::under_way(root).is_none())
             && let Err(error) = self.prune(&desired)
         {
             run.report.warn(format!("old revisions stay: {}", error.message));
         }
         self.record_drift();
         run.announcer.ready();
-        if acts && !run.goal.is_by_hand() {
+        if acts && run.goal.is_the_daemons() {
             self.applier.restart_itself(DAEMON).await?;
         }
         Ok(desired.pointer)
@@ -163,7 +169,7 @@ impl Attempt<'_> {
     /// On a revision that the node has been ready on, a fault beside etcd's own must not keep etcd down.
     fn go_on_if_settled(&mut self, outcome: Result<()>) -> Result<()> {
         match outcome {
-            Err(error) if self.ledger.settled && self.run.goal != Goal::Up => {
+            Err(error) if self.ledger.settled && !matches!(self.run.goal, Goal::Up | Goal::Update) => {
                 self.put_off.get_or_insert(error);
                 Ok(())
             }
@@ -197,15 +203,17 @@ impl Attempt<'_> {
         let paths = Paths::new(&self.boot.install_dir);
         let steps =
             plan::asset_steps(&desired.revision.spec, self.boot.role(), &paths, &plan::own_binary(own_digest()?))?;
-        let stores = if desired.revision.assets_in_store { self.stores(access) } else { Vec::new() };
-        let fetcher = Fetcher::new(access.http.clone(), stores, self.run.progress.clone());
+        let fetcher = access.fetcher(&self.run.root, desired, self.run.progress.clone());
         let depth = if self.run.goal == Goal::Repair { Depth::EveryByte } else { Depth::Quick };
         self.applier.download(&steps, &fetcher, depth).await
     }
 
     async fn join(&mut self, desired: &Desired, identity: &Identity) -> Result<()> {
         let Some(control_plane) = ControlPlane::new(&self.run.root, &self.boot) else { return Ok(()) };
-        let reason = join::reason_to_join(self.grant.as_ref(), desired, identity);
+        let reason = match self.run.goal {
+            Goal::Rejoin => Some("its Node was lost in a restore".into()),
+            _ => join::reason_to_join(self.grant.as_ref(), desired, identity),
+        };
         let Some(reason) = reason.filter(|reason| self.run.renews || !reason.ends_with(AGEING)) else { return Ok(()) };
         if !self.run.dry_run {
             self.run.announcer.progress(Stage::Etcd, "joining the cluster");
@@ -214,7 +222,7 @@ impl Attempt<'_> {
                     grant.save(&self.run.root)?;
                     self.grant = Some(grant);
                 }
-                Err(error) if self.run.goal == Goal::Renew => return Err(error),
+                Err(error) if matches!(self.run.goal, Goal::Renew | Goal::Rejoin | Goal::Update) => return Err(error),
                 Err(error) if error.is_passing() && self.grant.as_ref().is_some_and(|grant| grant.is_for(identity)) => {
                     self.run.report.warn(format!("going on with the certificates at hand: {}", error.message));
                     return Ok(());

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::Attempt;
 use crate::base::{Error, Result};
-use crate::node::{Access, Desired, Goal};
+use crate::node::boot_copy::BootCopy;
+use crate::node::{Access, Desired, Goal, Progress, Update};
 use crate::spec::Role;
 use crate::store::Store;
 
@@ -12,8 +13,22 @@ impl Attempt<'_> {
     pub(super) async fn revision(&self) -> Result<Desired> {
         let (root, boot, ledger) = (&self.run.root, &self.boot, &self.ledger);
         let saved = Desired::saved(root, boot, ledger).await;
-        let stays = self.run.goal.restores() || (self.run.goal == Goal::Boot && ledger.settled);
+        let update = Update::under_way(root);
+        let stays = self.run.goal.restores() || (self.run.goal == Goal::Boot && (ledger.settled || update.is_some()));
         let at_boot = || Access::at_boot(boot, &self.run.sessions).map(|access| self.stores(&access));
+        // A run by hand may have taken the node further meanwhile.
+        let update =
+            update.filter(|update| ledger.pointer.as_ref().is_none_or(|own| own.sequence <= update.to.sequence));
+        if let (Goal::Update | Goal::Return, Some(update)) = (self.run.goal, update) {
+            let stores = saved.as_ref().map_or_else(at_boot, |saved| Ok(self.stores(&self.access(saved)?)))?;
+            return Desired::of(
+                root,
+                boot,
+                if self.run.goal == Goal::Update { update.to } else { update.from },
+                &stores,
+            )
+            .await;
+        }
         match (saved, &ledger.pointer) {
             (Some(saved), _) if stays => Ok(saved),
             (None, Some(pointer)) if stays => Desired::of(root, boot, pointer.clone(), &at_boot()?).await,
@@ -27,17 +42,23 @@ impl Attempt<'_> {
                 newest
             }
             (Some(saved), _) => {
-                let anchor = Desired::anchor(boot, Some(&saved), ledger.highest_sequence);
+                let mut anchor = Desired::anchor(boot, Some(&saved), ledger.highest_sequence);
+                if BootCopy::has_other_trust(root, boot) {
+                    anchor.signers.extend(boot.signers.clone());
+                }
                 let mut newest = Desired::newest(root, boot, &anchor, &self.stores(&self.access(&saved)?)).await;
                 // The revision's password may be the one that was changed, and the boot config's the new one.
                 if newest.as_ref().is_err_and(|error| !error.is_passing()) {
                     newest = Desired::newest(root, boot, &anchor, &at_boot()?).await.or(newest);
                 }
+                let failed = Update::last(root).filter(|update| matches!(update.progress, Progress::Failed { .. }));
+                let has_failed = |newest: &Desired| failed.as_ref().is_some_and(|update| update.to == newest.pointer);
                 match newest {
                     Err(error) if self.run.goal == Goal::Boot => {
                         self.run.report.warn(format!("going on with the revision at hand: {}", error.message));
                         Ok(saved)
                     }
+                    Ok(newest) if self.run.goal == Goal::Boot && has_failed(&newest) => Ok(saved),
                     newest => newest,
                 }
             }

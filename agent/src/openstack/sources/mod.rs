@@ -6,7 +6,6 @@
 mod cloud_conf;
 mod clouds_yaml;
 mod openrc;
-mod prompt;
 mod settings;
 mod shell;
 #[cfg(test)]
@@ -50,7 +49,7 @@ impl CredentialArgs {
                 Err(_) => {}
             }
         }
-        self.load_from(&variables, &prompt::ask)
+        self.load_from(&variables, &crate::base::prompt::ask)
     }
 
     /// `load`, with the environment and the person at the keyboard given.

@@ -1,13 +1,13 @@
-//! Asks the operator for what a credentials file leaves out.
+//! Asks the operator for what no file holds, such as a password.
 
 use std::io::{self, BufRead as _, Read as _};
 
 use nix::sys::termios::{self, LocalFlags, SetArg};
 
-use crate::base::{Secret, text};
+use super::{Secret, text};
 
 /// Reads a line from standard input, which may be a pipe. `None` if there is none.
-pub(super) fn ask(question: &str, is_secret: bool) -> Option<Secret> {
+pub fn ask(question: &str, is_secret: bool) -> Option<Secret> {
     let stdin = io::stdin();
     let terminal = termios::tcgetattr(&stdin).ok().filter(|_| is_secret);
     if let Some(mut quiet) = terminal.clone() {

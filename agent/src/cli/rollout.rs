@@ -1,0 +1,80 @@
+//! `keelson rollout`
+
+use super::Output;
+use super::operator::{ClusterArgs, Operator};
+use super::table::table;
+use super::watcher::{WatchArgs, Watcher, verdict};
+use crate::base::{Error, Result};
+use crate::host::Root;
+use crate::node::Known;
+use crate::rollout::{Command, State, View};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_enum, ignore_case = true, default_value = "status")]
+    action: Action,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    watch: WatchArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Action {
+    /// Show each node's progress
+    Status,
+    /// Follow it to its end, and fail if it halts
+    Wait,
+    /// Begin one that is paused or manual, or try a halted one again
+    Start,
+    /// Let no further node begin
+    Pause,
+}
+
+pub async fn run(args: Args, output: Output) -> Result<()> {
+    let root = Root::live();
+    let node = if args.cluster.file.exists() { None } else { Known::own(&root).await };
+    let operator;
+    let mut watcher = match node {
+        Some(node) if node.desired.keys().is_some() => Watcher::on_master(node.kube(&root)?, &args.watch),
+        Some(_) => {
+            return Err(
+                Error::invalid("a worker cannot see the rollout").fix("run this on a master, or beside cluster.yaml")
+            );
+        }
+        None => {
+            let mut loaded = Operator::load(&args.cluster)?;
+            loaded.read_credentials(&args.cluster, None)?;
+            operator = loaded;
+            Watcher::of(&operator, &args.watch).await?
+        }
+    };
+    // A command has the conductor look into the store at once, so that what was just published is meant.
+    match args.action {
+        Action::Start => watcher.give(Command::Start).await?,
+        Action::Pause => watcher.give(Command::Pause).await?,
+        Action::Wait => watcher.give(Command::Look).await?,
+        Action::Status => {}
+    }
+    let view = match args.action {
+        Action::Wait => watcher.until(0, |view| view.state == State::Done).await?,
+        _ => watcher.view().await?,
+    };
+    output.print(&view, || as_text(&view))?;
+    if args.action == Action::Wait { verdict(&view) } else { Ok(()) }
+}
+
+fn as_text(view: &View) -> String {
+    let rows = view.nodes.iter().map(|node| {
+        let revision = node.revision.map_or("-".into(), |revision| revision.short());
+        [node.name.clone(), node.group.clone(), revision, node.state.into(), node.reason.clone()]
+    });
+    let reason = match &view.failure {
+        Some(failure) => format!(", since {} failed", failure.node),
+        None if view.reason.is_empty() => String::new(),
+        None => format!(": {}", view.reason),
+    };
+    let headline =
+        format!("revision {} (sequence {}): {}{reason}\n", view.revision.short(), view.sequence, view.state.as_str());
+    headline + &table(["NODE", "GROUP", "REVISION", "STATE", "REASON"], rows)
+}

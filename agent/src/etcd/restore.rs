@@ -1,0 +1,189 @@
+//! Makes this master the one member of a new etcd, from a snapshot or from its own volume. The others then join it.
+//!
+//! The new data is whole before the old is touched, and the old is renamed, never deleted.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::epoch::{Heard, Inquiry};
+use super::folder::{Folder, peer_url};
+use super::founded::Founded;
+use super::record::{Phase, Seat};
+use super::{Member, survey};
+use crate::apply::Report;
+use crate::base::{Error, IoContext, Result, random_bytes, unix_seconds};
+use crate::host::{Root, Saved, command};
+use crate::node::{Access, Known, lock};
+use crate::plan::paths::ETCD_DATA;
+use crate::spec::AssetName;
+
+const DRAFT: &str = "/var/lib/etcd/restoring";
+/// An epoch is the time of its restore, and its revisions begin at that times this. So they lie above all that
+/// any client has seen, however old the snapshot and however many restores there have been.
+const REVISIONS_PER_SECOND: u64 = 100_000;
+const LEAST_BUMP: u64 = 1_000_000_000;
+const STORE_PATIENCE: Duration = Duration::from_secs(15);
+/// A master hears of a restore within seconds, but may have an attempt to finish first.
+const PEER_PATIENCE: Duration = Duration::from_secs(120);
+
+pub enum Origin<'a> {
+    Snapshot(&'a Path),
+    /// This master's own, whose cluster has lost its quorum for good.
+    Volume,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Restored {
+    pub member: String,
+    pub epoch: u64,
+    /// Where the data that it replaced is now.
+    pub former_data: Option<String>,
+    /// The members that have not said that they have stopped.
+    pub silent: Vec<String>,
+}
+
+pub struct Restore<'a> {
+    root: &'a Root,
+    known: &'a Known,
+    access: &'a Access,
+    member: String,
+    etcdutl: String,
+}
+
+impl<'a> Restore<'a> {
+    /// Changes nothing.
+    pub fn new(root: &'a Root, known: &'a Known, access: &'a Access) -> Result<Self> {
+        let spec = &known.desired.revision.spec;
+        let seat = Seat::load(root)?.filter(|seat| !Folder { root, spec }.lacks_disk(seat));
+        let seat = seat.ok_or_else(|| {
+            Error::lasting("this machine holds no etcd volume to restore onto")
+                .fix("run this on a master; `keelson status` tells what it waits for")
+        })?;
+        let etcdutl = known.desired.program(AssetName::Etcd, "etcdutl").filter(|path| root.follow(path).is_file());
+        let etcdutl = etcdutl.ok_or_else(|| {
+            Error::lasting("the archive of etcd holds no etcdutl")
+                .fix("publish assets.etcd 3.5.10 or later, and run `keelson up`")
+        })?;
+        Ok(Self { root, known, access, member: seat.member, etcdutl })
+    }
+
+    /// etcd has not been started when it returns: that is the next attempt's job.
+    pub async fn carry_out(&self, origin: Origin<'_>) -> Result<Restored> {
+        let Self { root, known: Known { desired, identity, .. }, access, .. } = *self;
+        let _lock = lock::acquire(root).await?;
+        let (report, folder) = (Report::quiet(), Folder { root, spec: &desired.revision.spec });
+        let member = Member::new(root, desired, identity, access, &report)?;
+        member.take_seat(Some(&self.member))?;
+        // The clock stands in for a store that is down.
+        let _ = Inquiry { root, desired, identity, access }.ask_all(STORE_PATIENCE).await;
+        let epoch = Heard::with(root, [])?.saturating_add(1).max(unix_seconds());
+
+        match origin {
+            Origin::Snapshot(file) => {
+                self.draft(file, true, epoch).await.map_err(|error| error.context("nothing was changed"))?;
+            }
+            Origin::Volume => {
+                let database = self.own_database()?;
+                folder.halt().await?;
+                let drafted = self.draft(&database, false, epoch).await;
+                drafted.map_err(|error| {
+                    error.context("etcd is stopped, with its data as it was").fix("`keelson repair` starts it")
+                })?;
+            }
+        }
+
+        tracing::info!("stopping etcd and the API server");
+        folder.halt().await?;
+        // Should the power fail between here and the next note, neither the old data nor the new starts.
+        member.note(Phase::Removed, None, None)?;
+        let former_data = folder.set_aside()?;
+        let place = root.locate(format!("{ETCD_DATA}/member"));
+        std::fs::rename(root.locate(format!("{DRAFT}/member")), &place).at("move the restored data to", &place)?;
+        root.remove_tree(DRAFT)?;
+        member.note(Phase::Member, None, Some(epoch))?;
+
+        if let Some(store) = &access.store
+            && !matches!(timeout(STORE_PATIENCE, Founded::ensure(store.as_ref(), desired, epoch)).await, Ok(Ok(_)))
+        {
+            tracing::warn!(
+                "the store does not know of this restore yet: boot no master with an old volume until it is back"
+            );
+        }
+        Ok(Restored { member: self.member.clone(), epoch, former_data, silent: self.await_peers(epoch).await })
+    }
+
+    fn own_database(&self) -> Result<PathBuf> {
+        let database = self.root.follow(format!("{ETCD_DATA}/member/snap/db"));
+        match database.is_file() {
+            true => Ok(database),
+            false => Err(Error::lasting(format!("{ETCD_DATA} holds no database"))
+                .fix("run this on the master that has the surviving volume, or restore a backup")),
+        }
+    }
+
+    async fn draft(&self, database: &Path, has_hash: bool, epoch: u64) -> Result<()> {
+        let (root, database) = (self.root, database.to_string_lossy());
+        let status = self.etcdutl(&["status", &database, "--write-out=json"]).await?;
+        let revision = serde_json::from_str::<Value>(&status).unwrap_or_default()["revision"].as_u64().unwrap_or(0);
+        let bump = epoch.saturating_mul(REVISIONS_PER_SECOND).saturating_sub(revision).max(LEAST_BUMP);
+        let (name, url) = (&self.member, peer_url(&self.known.desired.revision.spec, &self.member));
+
+        root.remove_tree(DRAFT)?;
+        let restoring = [
+            "restore",
+            &database,
+            &format!("--data-dir={}", root.follow(DRAFT).display()),
+            &format!("--name={name}"),
+            &format!("--initial-cluster={name}={url}"),
+            &format!("--initial-advertise-peer-urls={url}"),
+            // It makes the cluster's id, so that no member from before takes this one for a peer.
+            &format!("--initial-cluster-token={}", hex::encode(random_bytes::<16>()?)),
+            &format!("--bump-revision={bump}"),
+            "--mark-compacted",
+            &format!("--skip-hash-check={}", !has_hash),
+        ];
+        if let Err(error) = self.etcdutl(&restoring).await {
+            return root.remove_tree(DRAFT).and(Err(error));
+        }
+        let folder = File::open(root.follow(DRAFT)).at("open", DRAFT)?;
+        nix::unistd::syncfs(&folder).map_err(std::io::Error::from).at("sync", DRAFT)
+    }
+
+    async fn etcdutl(&self, words: &[&str]) -> Result<String> {
+        let finished = command::output(&self.etcdutl, &[&["snapshot"], words].concat()).await?;
+        if finished.status.success() {
+            return Ok(String::from_utf8_lossy(&finished.stdout).into_owned());
+        }
+        // The rest is its log, or a stack.
+        let said = String::from_utf8_lossy(&finished.stderr);
+        let cause =
+            said.lines().find(|line| line.starts_with("Error") || line.starts_with("panic")).or(said.lines().last());
+        Err(Error::lasting(format!(
+            "etcdutl cannot restore it ({}): {:.300}",
+            finished.status,
+            cause.unwrap_or_default()
+        ))
+        .fix(format!("if it is damaged, use another backup; {ETCD_DATA} needs room for one more copy of the database")))
+    }
+
+    /// Two API servers on different data must not serve side by side.
+    async fn await_peers(&self, epoch: u64) -> Vec<String> {
+        let (Known { desired, identity, .. }, deadline) = (self.known, Instant::now() + PEER_PATIENCE);
+        tracing::info!("waiting for the other masters to stop theirs");
+        loop {
+            let peers = survey::peers(self.root, desired, identity).await;
+            let stopped: Vec<_> = peers.iter().filter(|peer| peer.is_blank || peer.epoch >= epoch).collect();
+            if stopped.len() == peers.len() || Instant::now() > deadline {
+                let others = desired.revision.spec.etcd.members.iter().filter(|member| **member != self.member);
+                return others.filter(|member| !stopped.iter().any(|peer| peer.member == **member)).cloned().collect();
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! The last checks before a running system moves to another revision.
+
+use super::Attempt;
+use crate::backup;
+use crate::base::Result;
+use crate::node::{Access, Desired, Goal, Impact, skew};
+
+impl Attempt<'_> {
+    pub(super) async fn cross_to(&self, desired: &Desired, access: &Access) -> Result<()> {
+        let (run, root) = (self.run, &self.run.root);
+        if self.ledger.pointer.as_ref().is_some_and(|own| own.revision == desired.pointer.revision) {
+            return Ok(());
+        }
+        if run.goal == Goal::Return {
+            return skew::check_etcd(desired).await;
+        }
+        skew::check(root, desired).await?;
+
+        // A rollout has made its backup by now. A run by hand may be what mends etcd or the store, so it goes on without.
+        if run.goal == Goal::Up
+            && self.ledger.settled
+            && desired.keys().is_some()
+            && let Some(current) = Desired::saved(root, &self.boot, &self.ledger).await
+            && Impact::on_node(&current, desired).is_ok_and(|impact| impact.touches_etcd)
+            && let Err(error) = backup::take_before(root, &current, desired, access).await
+        {
+            run.report.warn(error.message);
+        }
+        Ok(())
+    }
+}

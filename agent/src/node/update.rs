@@ -1,0 +1,51 @@
+//! The node's last turn in a rollout, written before anything changes, so that a power cut only delays it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::Document;
+use crate::host::{Care, Root, Saved};
+use crate::spec::Period;
+use crate::state::Pointer;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Update {
+    pub turn: String,
+    pub from: Pointer,
+    pub to: Pointer,
+    pub timeout: Period,
+    pub progress: Progress,
+    /// How often it has been begun: a revision may take the machine down with it.
+    pub starts: u32,
+}
+
+/// It is sent too, so nothing may go or change.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Progress {
+    Preparing { waits_for: Option<String> },
+    Prepared { needs_drain: bool },
+    Applying,
+    Returning { reason: String },
+    Done,
+    Failed { reason: String },
+}
+
+impl Document for Update {
+    const FORMAT: u32 = 1;
+}
+
+impl Saved for Update {
+    const PATH: &str = "/var/lib/keelson/update.json";
+    const CARE: Care = Care::Spared;
+}
+
+impl Update {
+    pub fn last(root: &Root) -> Option<Self> {
+        Self::load(root).ok().flatten()
+    }
+
+    pub fn under_way(root: &Root) -> Option<Self> {
+        Self::last(root).filter(|update| matches!(update.progress, Progress::Applying | Progress::Returning { .. }))
+    }
+}

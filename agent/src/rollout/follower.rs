@@ -1,0 +1,172 @@
+//! A node's part in a rollout: it watches its own Node for an order, and gives account there.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::messages::{Account, Note, Order};
+use super::{preparation, updater};
+use crate::base::{Error, Result};
+use crate::host::{Root, Saved};
+use crate::join::ControlPlane;
+use crate::kube::NotedNode;
+use crate::node::{Goal, Known, Ledger, Progress, Run, Sessions, Trouble, Update};
+
+/// Between two looks, however busy the Node is.
+const LEAST_PAUSE: Duration = Duration::from_millis(500);
+const AFTER_FAILURE: Duration = Duration::from_secs(3);
+/// For what changes on the node itself, while it is not at rest.
+const LOCAL_POLL: Duration = Duration::from_secs(1);
+
+pub async fn follow(
+    root: &Root,
+    sessions: &Sessions,
+    mut knowledge: watch::Receiver<Option<Arc<Known>>>,
+) -> Infallible {
+    let (trouble, rejoining) = (Trouble::new(root, "the last update"), Trouble::new(root, "joining again"));
+    let mut follower = Follower { root, sessions, preparation: None, trouble, rejoining };
+    if let Err(error) = updater::resume(root).await {
+        tracing::warn!("the update that is under way cannot go on: {error}");
+    }
+    loop {
+        let known = knowledge.borrow_and_update().clone();
+        let pause = match known {
+            Some(known) => follower.round(&known, &mut knowledge).await.unwrap_or_else(|error| {
+                tracing::debug!("no account could be given: {}", error.message);
+                AFTER_FAILURE
+            }),
+            None => LEAST_PAUSE,
+        };
+        sleep(pause).await;
+    }
+}
+
+struct Follower<'a> {
+    root: &'a Root,
+    sessions: &'a Sessions,
+    /// Of one turn. It changes nothing, so it is simply made again after a restart.
+    preparation: Option<(String, Progress)>,
+    trouble: Trouble,
+    rejoining: Trouble,
+}
+
+impl Follower<'_> {
+    /// Returns how long to pause.
+    async fn round(&mut self, known: &Known, knowledge: &mut watch::Receiver<Option<Arc<Known>>>) -> Result<Duration> {
+        self.tell_of_failure(known);
+        let kube = known.kube(self.root)?;
+        let (node, change) = NotedNode::watched(&kube, &known.identity.name).await?;
+        let Some(node) = node else { return self.rejoin_if_restored(known).await.map(|()| AFTER_FAILURE) };
+        self.catch_up_on_secrets(known).await;
+        let order = Order::on(&node);
+        self.preparation.take_if(|(turn, _)| order.as_ref().is_none_or(|order| order.turn != *turn));
+        let Some(account) = self.account(known) else { return Ok(LEAST_PAUSE) };
+        Account::leave(Some(&account), &kube, &node).await?;
+
+        if let Some(order) = order.filter(|_| Update::under_way(self.root).is_none()) {
+            match account.progress_in(&order.turn) {
+                Some(Progress::Done | Progress::Failed { .. }) => {}
+                Some(Progress::Prepared { .. }) if !order.may_begin => {}
+                Some(Progress::Prepared { .. }) => return self.begin(known, &order).await.map(|()| Duration::ZERO),
+                before => {
+                    // First it says why the last try came to nothing.
+                    sleep(if before.is_some() { AFTER_FAILURE } else { Duration::ZERO }).await;
+                    self.prepare(known, &order).await;
+                    return Ok(Duration::ZERO);
+                }
+            }
+        }
+        let local_change = async {
+            while self.account(known).as_ref() == Some(&account) {
+                sleep(LOCAL_POLL).await;
+            }
+        };
+        tokio::select! {
+            () = change => Ok(LEAST_PAUSE),
+            () = local_change, if !account.is_settled => Ok(Duration::ZERO),
+            Ok(()) = knowledge.changed() => Ok(Duration::ZERO),
+        }
+    }
+
+    /// `None` while the daemon has yet to notice that the node has moved.
+    fn account(&self, known: &Known) -> Option<Account> {
+        let (pointer, revision) = (&known.desired.pointer, &known.desired.revision);
+        // In this order, since an update settles the node before it has ended.
+        let (under_way, ledger) = (Update::under_way(self.root), Ledger::load(self.root).ok()??);
+        let last = Update::last(self.root).map(|update| (update.turn, update.progress));
+        let (turn, progress) = self.preparation.clone().or(last).unzip();
+        (ledger.pointer.as_ref() == Some(pointer)).then(|| Account {
+            sequence: pointer.sequence,
+            revision: pointer.revision,
+            kubernetes: revision.spec.kubernetes.version.clone(),
+            is_settled: ledger.settled && has_secrets(known) && under_way.is_none(),
+            turn,
+            progress,
+        })
+    }
+
+    async fn prepare(&mut self, known: &Known, order: &Order) {
+        let progress = match preparation::prepare(self.root, known, &order.pointer, self.sessions).await {
+            Ok(impact) => Progress::Prepared { needs_drain: impact.needs_drain },
+            Err(error) if error.is_passing() => Progress::Preparing { waits_for: Some(error.on_one_line()) },
+            Err(error) => {
+                tracing::warn!("revision {} is refused: {error}", order.pointer.revision.short());
+                Progress::Failed { reason: format!("it changed nothing: {}", error.on_one_line()) }
+            }
+        };
+        self.preparation = Some((order.turn.clone(), progress));
+    }
+
+    async fn begin(&mut self, known: &Known, order: &Order) -> Result<()> {
+        self.preparation = None;
+        let beginning = async {
+            let next = preparation::ordered(self.root, known, &order.pointer, self.sessions).await?;
+            updater::begin(self.root, &order.turn, &known.desired, &next).await
+        };
+        beginning.await.inspect_err(|error| {
+            let waits = Progress::Preparing { waits_for: Some(error.on_one_line()) };
+            self.preparation = Update::under_way(self.root).is_none().then(|| (order.turn.clone(), waits));
+        })
+    }
+
+    fn tell_of_failure(&self, known: &Known) {
+        let unmended = Update::last(self.root).filter(|update| update.to.sequence > known.desired.pointer.sequence);
+        let failure = unmended.and_then(|update| match update.progress {
+            Progress::Failed { reason } => Some(format!("revision {} failed: {reason}", update.to.revision.short())),
+            _ => None,
+        });
+        self.trouble.set(
+            failure.map(|message| Error::lasting(message).fix("publish a better one, or `keelson rollback`")).as_ref(),
+        );
+    }
+
+    /// A worker may have become ready with the grant at hand, because no master answered.
+    async fn catch_up_on_secrets(&self, known: &Known) {
+        let is_settled = Ledger::load(self.root).ok().flatten().is_some_and(|ledger| ledger.settled);
+        let outcome = match !has_secrets(known) && is_settled && Update::under_way(self.root).is_none() {
+            true => Run::of_node(Goal::Renew, self.root, false, self.sessions).attempt().await.err(),
+            false => None,
+        };
+        self.rejoining.set(outcome.as_ref());
+    }
+
+    /// A Node that an operator has deleted stays deleted; one that is younger than a restored backup comes back.
+    async fn rejoin_if_restored(&self, known: &Known) -> Result<()> {
+        let Some((masters, grant)) = ControlPlane::new(self.root, &known.desired.boot).zip(known.grant.as_ref()) else {
+            return Ok(());
+        };
+        if masters.epoch().await.is_some_and(|epoch| epoch > grant.epoch.max(1)) {
+            tracing::info!("etcd has been restored without this Node, so it joins again");
+            let outcome = Run::of_node(Goal::Rejoin, self.root, false, self.sessions).attempt().await;
+            self.rejoining.set(outcome.as_ref().err());
+        }
+        Ok(())
+    }
+}
+
+fn has_secrets(known: &Known) -> bool {
+    known.grant.as_ref().is_none_or(|grant| grant.secrets == known.desired.revision.sealed)
+}

@@ -1,0 +1,63 @@
+//! All that a node can do and check for an update while nothing of it stops.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::apply::{Applier, Report};
+use crate::assets::{Depth, Progress};
+use crate::backup;
+use crate::base::{Error, Result};
+use crate::host::{Root, Saved, command, own_digest};
+use crate::node::{Access, Desired, Impact, Known, Ledger, Sessions, lock, skew};
+use crate::plan::{self, Paths};
+use crate::spec::AssetName;
+use crate::state::Pointer;
+
+const VERSION_LIMIT: Duration = Duration::from_secs(30);
+
+/// The revision of an order, which is believed no more than a store is.
+pub(super) async fn ordered(root: &Root, known: &Known, pointer: &Pointer, sessions: &Sessions) -> Result<Desired> {
+    let (boot, seen) = (&known.desired.boot, Ledger::load(root)?.unwrap_or_default().highest_sequence);
+    pointer.verify(&Desired::anchor(boot, Some(&known.desired), seen)).map_err(|error| match error.is_passing() {
+        true => error,
+        false => error.fix("if the node has missed a rotation, give it a new boot config with `keelson up --conf`"),
+    })?;
+    Desired::of(root, boot, pointer.clone(), &known.access(sessions)?.stores(root, boot)).await
+}
+
+pub(super) async fn prepare(root: &Root, known: &Known, pointer: &Pointer, sessions: &Sessions) -> Result<Impact> {
+    let (current, next) = (&known.desired, ordered(root, known, pointer, sessions).await?);
+    let (spec, role) = (&next.revision.spec, next.group()?.role);
+    if let Some(field) = spec.unrollable_since(&current.revision.spec) {
+        return Err(Error::lasting(format!("{field} has changed, and nodes cannot take that up one by one"))
+            .fix("roll it back, or run `keelson up` on every node, masters first, and expect an outage"));
+    }
+    let access = Access::under(&next, known.grant.as_ref().map(|grant| &grant.logins), sessions)?;
+    // Credentials that do not work would cut the master off from the revision that mends them.
+    if let Some(store) = access.store.as_ref().filter(|_| next.keys().is_some() && next.sealed != current.sealed) {
+        Pointer::read(store.as_ref()).await.map_err(|error| error.context("with the revision's credentials"))?;
+    }
+
+    let steps = plan::asset_steps(spec, role, &Paths::new(&next.boot.install_dir), &plan::own_binary(own_digest()?))?;
+    let (lock, report) = (lock::acquire(root).await?, Report::quiet());
+    Applier::new(root, false, &report)?
+        .download(&steps, &access.fetcher(root, &next, Progress::hidden()), Depth::Quick)
+        .await?;
+    drop(lock);
+    skew::check(root, &next).await?;
+    if let Some(keelson) = next.program(AssetName::Keelson, "keelson") {
+        let answer = timeout(VERSION_LIMIT, command::run(&keelson, &["--version"])).await;
+        answer.unwrap_or_else(|_| Err(Error::lasting("it does not answer"))).map_err(|error| {
+            error.context("the revision's keelson does not run here").fix("check assets.keelson, and its architecture")
+        })?;
+    }
+
+    let impact = Impact::on_node(current, &next)?;
+    if impact.touches_etcd {
+        // The revision is not at fault, so the rollout waits rather than halts.
+        let waits = |error: Error| Error { fix: error.fix, ..Error::passing(error.message) };
+        backup::take_before(root, current, &next, &access).await.map_err(waits)?;
+    }
+    Ok(impact)
+}

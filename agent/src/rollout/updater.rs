@@ -1,0 +1,184 @@
+//! Takes the node to another revision, and back if it is not healthy there in time.
+//!
+//! It is a unit of its own, which exists only meanwhile. So it outlives the daemon, which it may replace, and it
+//! starts again after a power cut. It needs no master, no API and no store to go back.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::base::{Digest, Error, Result};
+use crate::host::systemd::{self, UnitState};
+use crate::host::{Root, Saved, own_digest};
+use crate::node::{
+    Desired, Goal, Known, Progress, Run, Scrubber, Sessions, Status, Update, Vitals, own_boot_config, tell_the_machine,
+};
+use crate::plan::Paths;
+use crate::plan::paths::UNITS;
+use crate::spec::{Arch, AssetName};
+
+pub const SERVICE: &str = "keelson-update";
+const POLL: Duration = Duration::from_secs(1);
+/// A service that has crashed so often is not waited for until the time is up.
+const MOST_CRASHES: u64 = 5;
+const MOST_STARTS: u32 = 3;
+/// What was restarted must then stay up for this long.
+const WATCH: Duration = Duration::from_secs(5);
+/// Going back is never given up sooner.
+const LEAST_TIME_TO_RETURN: Duration = Duration::from_secs(180);
+
+pub(super) async fn begin(root: &Root, turn: &str, from: &Desired, to: &Desired) -> Result<()> {
+    install(root).await?;
+    let (timeout, progress) = (to.revision.spec.updates.timeout, Progress::Applying);
+    Update { turn: turn.into(), from: from.pointer.clone(), to: to.pointer.clone(), timeout, progress, starts: 0 }
+        .save(root)?;
+    // The last one may be just ending.
+    systemd::restart(SERVICE).await
+}
+
+/// For a daemon that starts: the unit may have been stopped or removed.
+pub(super) async fn resume(root: &Root) -> Result<()> {
+    if Update::under_way(root).is_none() {
+        return Ok(());
+    }
+    if root.text(unit_file()).is_none() {
+        install(root).await?;
+    }
+    systemd::start(SERVICE).await
+}
+
+async fn install(root: &Root) -> Result<()> {
+    let keelson = format!("{}/keelson", Paths::new(&own_boot_config(root)?.install_dir).package(&own_digest()?));
+    let unit = include_str!("../../../systemd/keelson-update.service").replace("@KEELSON@", &keelson);
+    root.write(unit_file(), unit.as_bytes(), 0o644)?;
+    root.link(enabling_link(), format!("../{SERVICE}.service").as_ref())?;
+    systemd::reload().await
+}
+
+fn unit_file() -> String {
+    format!("{UNITS}/{SERVICE}.service")
+}
+
+fn enabling_link() -> String {
+    format!("{UNITS}/multi-user.target.wants/{SERVICE}.service")
+}
+
+/// What the unit runs.
+pub async fn run(root: &Root) -> Result<()> {
+    let (sessions, mut end) = (Sessions::default(), None);
+    if let Some(mut update) = Update::under_way(root) {
+        update.starts += 1;
+        update.save(root)?;
+        let (from, to) = (update.from.revision.short(), update.to.revision.short());
+        if update.progress == Progress::Applying {
+            say(&format!("updating from revision {from} to {to}"));
+            update.progress = match apply(root, &update, &sessions).await {
+                Ok(()) => Progress::Done,
+                Err(error) => Progress::Returning { reason: error.message.replace(char::is_control, " ") },
+            };
+        }
+        if let Progress::Returning { reason } = update.progress.clone() {
+            say(&format!("returning to revision {from}, since {to} failed: {reason}"));
+            // A full disk may be the very reason.
+            update.save(root).unwrap_or_else(|error| tracing::warn!("{error}"));
+            let limit = update.timeout.0.max(LEAST_TIME_TO_RETURN);
+            let reason = match Run::of_node(Goal::Return, root, false, &sessions).within(limit).await {
+                Ok(_) => format!("{reason}; it is back on revision {from}"),
+                Err(error) => {
+                    format!("{reason}; and going back to revision {from} failed too: {}", error.on_one_line())
+                }
+            };
+            update.progress = Progress::Failed { reason };
+        }
+        end = Some(update);
+    }
+    // The unit goes first: once the record says that this is over, the daemon may write it for the next update.
+    root.remove(enabling_link())?;
+    root.remove(unit_file())?;
+    end.map_or(Ok(()), |update| update.save(root))
+}
+
+fn say(line: &str) {
+    tracing::info!("{line}");
+    tell_the_machine(line);
+}
+
+async fn apply(root: &Root, update: &Update, sessions: &Sessions) -> Result<()> {
+    if update.starts > MOST_STARTS {
+        return Err(Error::lasting(format!("the update was cut off {MOST_STARTS} times")));
+    }
+    let (began, run) = (Instant::now(), Run::of_node(Goal::Update, root, false, sessions));
+    let applying = async {
+        run.within(update.timeout.0).await?;
+        let deadline = Instant::now() + update.timeout.0.saturating_sub(began.elapsed()).max(WATCH);
+        await_new_daemon(root, deadline).await?;
+        watch_restarted(root, &run).await
+    };
+    tokio::select! {
+        outcome = applying => outcome,
+        error = crash_loop(root) => Err(error),
+    }
+}
+
+/// It has its own plan for the node, and has to show that it can carry that out.
+async fn await_new_daemon(root: &Root, deadline: Instant) -> Result<()> {
+    let pinned = |known: Known| -> Option<Digest> {
+        Some(known.desired.revision.spec.assets.get(&AssetName::Keelson)?.for_arch(Arch::OWN)?.sha256)
+    };
+    let Some(new) = Known::own(root).await.and_then(pinned).filter(|new| own_digest() != Ok(*new)) else {
+        return Ok(());
+    };
+    while Vitals::load(root)?.unwrap_or_default().ready_by != Some(new) {
+        if Instant::now() > deadline {
+            return Err(Error::lasting("the new keelson has not found the node ready in time"));
+        }
+        sleep(POLL).await;
+    }
+    Ok(())
+}
+
+async fn watch_restarted(root: &Root, run: &Run) -> Result<()> {
+    let steps = run.report.steps();
+    let restarted: Vec<_> =
+        steps.iter().filter(|step| step.kind == "service" && step.changed).map(|step| step.name.as_str()).collect();
+    if restarted.is_empty() {
+        return Ok(());
+    }
+    sleep(WATCH).await;
+    match systemd::states(&restarted)
+        .await?
+        .into_iter()
+        .find(|(_, state)| !state.is_running() || state.has_crashed_within(WATCH))
+    {
+        Some((service, _)) => Err(crashing(root, &service).await),
+        None => Ok(()),
+    }
+}
+
+/// Returns when a service keeps crashing that did not before.
+async fn crash_loop(root: &Root) -> Error {
+    let mut first: BTreeMap<String, UnitState> = BTreeMap::new();
+    loop {
+        let services = Status::load(root).ok().flatten().unwrap_or_default().services;
+        let names: Vec<_> = services.iter().map(String::as_str).collect();
+        let states = if names.is_empty() { BTreeMap::new() } else { systemd::states(&names).await.unwrap_or_default() };
+        // In the plan's order, in which a cause comes before its effects.
+        for (service, state) in services.iter().filter_map(|service| Some((service, states.get(service)?))) {
+            let before = first.entry(service.clone()).or_insert_with(|| state.clone());
+            // systemd counts from zero again when keelson restarts it.
+            if state.restarts < before.restarts {
+                *before = UnitState::default();
+            }
+            if !before.has_crashed_within(WATCH) && state.restarts >= before.restarts + MOST_CRASHES {
+                return crashing(root, service).await;
+            }
+        }
+        sleep(POLL).await;
+    }
+}
+
+async fn crashing(root: &Root, service: &str) -> Error {
+    let last_words = Scrubber::last_words(root, service).await.map(|line| format!("; it last said: {line}"));
+    Error::lasting(format!("{service} keeps crashing{}", last_words.unwrap_or_default()))
+}

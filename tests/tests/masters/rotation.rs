@@ -1,0 +1,185 @@
+//! Every secret is rotated in one cluster that is being written to, and each retired one is then tried.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use keelson_gossip::{Authority, Config, Gossip, Key, Trust};
+use keelson_tests::{Cloud, CloudOptions, GATEWAY, Operator, PATIENCE, Service, eventually, run, seconds};
+use serde_json::{Value, json};
+
+use crate::fleet::{Fleet, alone};
+use crate::traffic::Traffic;
+
+/// Returns cluster.secrets as it was before.
+fn rotate(fleet: &Fleet, secret: &str, options: &[&str]) -> Value {
+    let (master, worker) = (&fleet.masters[0].host, &fleet.workers[0].host);
+    let before = fs::read_to_string(fleet.deployment.operator.dir().join("cluster.secrets")).unwrap_or("{}".into());
+    let (writers, start) =
+        (Traffic::writers(&format!("w{}", keelson::base::unix_seconds()), 1, worker, master), Instant::now());
+    let told = fleet.keelson(&[&["rotate", secret, "--timeout", "15m"], options].concat()).ok();
+    let (took, gap) = (start.elapsed(), writers.stop());
+    let writes = writers.assert_no_write_is_lost(master);
+    eprintln!("{told}  took {took:.0?}; {writes} writes, none lost, longest gap {gap:.1} s");
+    assert_healthy(fleet);
+    serde_saphyr::from_str(&before).unwrap()
+}
+
+fn assert_healthy(fleet: &Fleet) {
+    fleet.wait_until_whole();
+    for host in fleet.hosts() {
+        host.wait_for_status("that all is well", |status| {
+            status["problems"] == json!([]) && status["peers"]["alive"] == fleet.hosts().count()
+        });
+    }
+}
+
+/// Somebody who has an older cluster.secrets.
+fn holder_of(fleet: &Fleet, secrets: &Value) -> Operator {
+    let holder = Operator::new(fleet.deployment.cloud.lab());
+    holder.write("cluster.yaml", &fleet.deployment.operator.read("cluster.yaml"));
+    holder.write("cluster.secrets", &secrets.to_string());
+    holder
+}
+
+/// Whether somebody with these keys learns who is in the cluster.
+fn overhears(fleet: &Fleet, secrets: &Value) -> bool {
+    let (keys, lab) = (&secrets["controlPlane"], fleet.deployment.cloud.lab());
+    let key = Key::from_base64(keys["gossipKeys"][0].as_str().unwrap()).unwrap();
+    let authorities = vec![Authority::from_base64(keys["gossipAuthorities"][0].as_str().unwrap()).unwrap().public()];
+    let mut config = Config::new(
+        secrets["id"].as_str().unwrap(),
+        "listener",
+        (GATEWAY, 0).into(),
+        vec![key],
+        Trust::Observer { authorities },
+    );
+    config.seeds = fleet.hosts().map(|host| SocketAddr::from((host.address, 7470))).collect();
+    let listening = async {
+        let gossip = Gossip::start(config).await.unwrap();
+        tokio::time::sleep(seconds(10)).await;
+        gossip.view().members.iter().any(|member| member.role == "worker")
+    };
+    let in_the_lab = || {
+        lab.enter();
+        tokio::runtime::Runtime::new().unwrap().block_on(listening)
+    };
+    std::thread::scope(|scope| scope.spawn(in_the_lab).join().unwrap())
+}
+
+fn assert_signature_is_refused(fleet: &Fleet, secrets: &Value) {
+    let (deployment, thief) = (&fleet.deployment, holder_of(fleet, secrets));
+    let folder = thief.dir().join("state");
+    thief.keelson(&["publish", "--state", &format!("file://{}", folder.display()), "--sequence-above", "1000"]).ok();
+    deployment.download("current", "current");
+    deployment.upload(&folder.join("current").to_string_lossy(), "current");
+    let refusal = fleet.masters[1].host.sh("keelson up").refused();
+    assert!(refusal.contains("signature is not that of any of the cluster's signers"), "{refusal}");
+    deployment.upload("current", "current");
+    fleet.masters[1].host.sh("keelson up").ok();
+}
+
+#[test]
+#[ignore = "long suite"]
+fn each_secret_is_rotated_with_no_outage_and_the_retired_one_is_refused() {
+    let _turn = alone();
+    let cloud = Cloud::private(Service::OPENSTACK, CloudOptions::default());
+    let first = cloud.application_credential("first");
+    let mut fleet = Fleet::boot_with(cloud, &first, 1, json!({}));
+    fleet.masters[0].host.run_pod("witness");
+    let early_backup = fleet.masters[0].host.sh("keelson etcd backup").ok();
+
+    rotate(&fleet, "join-tokens", &[]);
+    let stranger = fleet.new_node("workers");
+    stranger.host.boot().wait_for_reason("the join token is refused");
+    fleet.delete(stranger);
+
+    // The worker's own token is dead too, and it must join again at each stage from here on.
+    let retired = rotate(&fleet, "gossip-key", &[]);
+    assert!(overhears(&fleet, &fleet.deployment.secrets()) && !overhears(&fleet, &retired));
+
+    let second = fleet.deployment.cloud.application_credential("second");
+    fleet.deployment.operator.set_env(second.env());
+    rotate(&fleet, "cloud-credentials", &[]);
+    let cloud = &fleet.deployment.cloud;
+    let path =
+        format!("/users/{}/application_credentials/{}", cloud.account.user_id, first.get("application_credential_id"));
+    cloud.call(Service::Keystone, "DELETE", &path, None).ok();
+    let mut holder = holder_of(&fleet, &fleet.deployment.secrets());
+    holder.set_env(first.env());
+    assert!(holder.keelson(&["publish", "--state", "swift://keelson-state/test"]).refused().contains("Keystone"));
+    fleet.masters[2].host.sh("keelson etcd backup").ok();
+
+    let retired = rotate(&fleet, "signer", &[]);
+    assert_signature_is_refused(&fleet, &retired);
+    let mut holder = holder_of(&fleet, &retired);
+    holder.set_env(second.env());
+    let refusal = holder.keelson(&["publish", "--state", "swift://keelson-state/test"]).refused();
+    assert!(refusal.contains("`keelson rotate signer` has retired"), "{refusal}");
+
+    // The laptop is lost.
+    let (lost, operator) = (fleet.deployment.secrets(), &fleet.deployment.operator);
+    fs::remove_file(operator.dir().join("cluster.secrets")).unwrap();
+    let status = fleet.workers[0].host.sh("keelson status --output json").json();
+    rotate(
+        &fleet,
+        "signer",
+        &["--recovery", "cluster.recovery", "--revision", &status["revision"].as_str().unwrap()[..12]],
+    );
+    assert_eq!(fleet.deployment.secrets()["controlPlane"], lost["controlPlane"]);
+    assert_signature_is_refused(&fleet, &lost);
+
+    let retired = rotate(&fleet, "sealing-key", &[]);
+    let objects = fleet.deployment.stored_objects();
+    let sealed: Vec<_> = objects.iter().filter_map(|(name, _)| name.strip_prefix("test/sealed/")).collect();
+    assert_eq!(sealed.len(), 1);
+    let backup = fleet.masters[0].host.sh("keelson etcd backup").ok();
+    let opens = |key: &str, secrets: &Value| {
+        fleet.deployment.download(key, "object.age");
+        operator.write("key", secrets["sealingKeys"][0].as_str().unwrap());
+        run(operator.command("age".as_ref()).args(["-d", "-i", "key", "-o", "/dev/null", "object.age"]), b"")
+            .result()
+            .is_ok()
+    };
+    for key in [format!("sealed/{}", sealed[0]), format!("backups/{}.age", backup.trim())] {
+        assert!(opens(&key, &fleet.deployment.secrets()) && !opens(&key, &retired), "{key}");
+    }
+    assert!(opens(&format!("backups/{}.age", early_backup.trim()), &retired));
+
+    let admin = |file: &str| {
+        let kubectl = keelson_tests::Lab::assets().join("kubectl");
+        run(operator.command(&kubectl).args(["--kubeconfig", file, "--insecure-skip-tls-verify", "get", "nodes"]), b"")
+    };
+    operator.write("old.conf", &fleet.keelson(&["kubeconfig"]).ok());
+    for stage in ["added", "used", "retired"] {
+        admin("old.conf").ok();
+        rotate(&fleet, "ca", &[]);
+        assert_eq!(fleet.deployment.secrets()["rotation"]["stage"].as_str().unwrap_or("retired"), stage);
+        if stage == "added" {
+            fleet.masters[0].host.kubectl("-n kube-system rollout restart deployment,daemonset").ok();
+        }
+    }
+    assert!(admin("old.conf").refused().contains("must be logged in"));
+    operator.write("new.conf", &fleet.keelson(&["kubeconfig"]).ok());
+    admin("new.conf").ok();
+    fleet.masters[0].host.wait_for_pod("witness");
+    let restarts = fleet.masters[0].host.kubectl("get pod witness -o jsonpath={..restartCount}").ok();
+    assert_eq!(restarts, "0");
+
+    // With nothing in their user-data still good, the old machines reboot; and new user-data makes new ones.
+    for host in [&fleet.masters[0].host, &fleet.workers[0].host] {
+        host.cut_power().boot();
+    }
+    assert_healthy(&fleet);
+    fleet.user_data = ["masters", "workers"].map(|group| fleet.deployment.user_data(group));
+    let (old, master, worker) = (fleet.masters.remove(2), fleet.new_node("masters"), fleet.new_node("workers"));
+    fleet.delete(old);
+    master.host.boot();
+    worker.host.boot();
+    fleet.masters.push(master);
+    fleet.workers.push(worker);
+    fleet.wait_until_whole();
+    eventually("the new master to list the backups", PATIENCE, || {
+        fleet.masters[2].host.sh(&format!("keelson etcd backups | grep {early_backup}")).result()
+    });
+}

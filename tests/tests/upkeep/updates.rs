@@ -1,0 +1,90 @@
+//! Rollouts and restores with one master, whose API is gone whenever its update fails.
+
+use keelson_tests::{Lab, PATIENCE, eventually};
+use serde_json::{Value, json};
+
+use crate::site::{Site, alone, invocations, restarted_since, shared, wait_for_output};
+
+/// From the operator's machine, which finds the API among the seeds.
+fn roll_out(site: &Site, settings: Value) -> keelson_tests::Outcome {
+    site.publish(settings);
+    site.operator.keelson(&["rollout", "start"]).ok();
+    site.operator.keelson(&["rollout", "wait", "--timeout", "8m"])
+}
+
+#[test]
+fn a_lone_master_undoes_a_revision_that_kills_its_api_and_the_next_one_rolls_out() {
+    let site = shared();
+    let before = invocations(site.worker());
+    let refusal =
+        roll_out(&site, json!({"components": {"kube-apiserver": {"flags": {"no-such-flag": "1"}}}})).refused();
+    for words in ["master-a failed: kube-apiserver keeps crashing", "--no-such-flag", "it is back on revision"] {
+        assert!(refusal.contains(words), "{refusal}");
+    }
+    site.wait_until_ready();
+
+    let motd = json!({"path": "/etc/motd", "content": "news"});
+    let files = site.read("cluster.yaml")["files"].take();
+    roll_out(&site, json!({"components": {"kube-apiserver": null}, "files": [files[0], motd]})).ok();
+    site.hosts().for_each(|host| assert_eq!(host.read("/etc/motd"), "news"));
+    assert_eq!(restarted_since(site.worker(), &before), [""; 0]);
+    site.apply(json!({"files": files}));
+}
+
+#[test]
+fn with_a_read_only_store_a_backup_goes_to_the_masters_disk_and_is_restored_from_there() {
+    let site = shared();
+    let master = site.master();
+    master.kubectl("create configmap kept").ok();
+    let taken = master.sh("keelson etcd backup --output json");
+    assert!(taken.stderr.contains("this master's own disk"), "{taken}");
+    assert_eq!(master.sh("keelson status --output json").json()["lastBackup"]["name"], taken.json()["name"]);
+    master.kubectl("delete configmap kept").ok();
+
+    master.sh("keelson etcd restore latest --yes; rm -r /var/lib/etcd/member.before-*").ok();
+    master.kubectl("delete configmap kept").ok();
+    site.wait_until_ready();
+}
+
+/// U2 and U3
+#[test]
+#[ignore = "long suite"]
+fn a_run_by_hand_replaces_running_programs_and_restarts_only_their_readers() {
+    let _turn = alone();
+    let site = Site::boot(&["a"], 1, json!({}));
+    let (master, worker) = (site.master(), site.worker());
+    let (older, newer) = (site.lab.pins(&site.lab.older_assets()), site.lab.pins(&Lab::assets()));
+    master.run_pod("witness");
+    let both = |pins: &Value| json!({"assets": {"kubelet": pins["kubelet"], "containerd": pins["containerd"]}});
+    site.apply(both(&older));
+
+    let kubeconfig = master.read("/etc/kubernetes/scheduler.conf").replace("127.0.0.1", &master.address.to_string());
+    let file = json!({"path": "/etc/kubernetes/scheduler.conf", "content": kubeconfig, "groups": ["masters"]});
+    let before = [master, worker].map(invocations);
+    site.edit("cluster.yaml", json!({"files": [file]}));
+    site.apply(both(&newer));
+    assert_eq!(restarted_since(master, &before[0]), ["containerd", "kube-scheduler", "kubelet"]);
+    assert_eq!(restarted_since(worker, &before[1]), ["containerd", "kubelet"]);
+    wait_for_output(master, &format!("ss -Htnp state established dst {}:6443", master.address), "kube-scheduler");
+    eventually("the new versions", PATIENCE, || {
+        master.kubectl("get nodes -o wide | grep 'v1.34.3.*containerd://1.7' | wc -l | grep -x 2").result()
+    });
+    master.wait_for_pod("witness");
+
+    for (asset, words) in [
+        ("kube-apiserver", "kubelet 1.34.3 must not be newer than the API server, which is 1.33.4"),
+        ("etcd", "etcd 3.4.23 cannot open data that has been raised to 3.5"),
+    ] {
+        let before = invocations(master);
+        site.edit("cluster.yaml", json!({"assets": newer}));
+        site.edit("cluster.yaml", json!({"assets": {asset: older[asset]}}));
+        let state = format!("file://{}/served/state", site.operator.dir().display());
+        site.operator.keelson(&["publish", "--state", &state, "--skip-version-check"]).ok();
+        let refusal = master.sh("keelson up").refused();
+        assert!(refusal.contains(words), "{refusal}");
+        site.operator.keelson(&["rollout", "start"]).ok();
+        let refusal = site.operator.keelson(&["rollout", "wait", "--timeout", "5m"]).refused();
+        assert!(refusal.contains("it changed nothing") && refusal.contains(words), "{refusal}");
+        assert_eq!(restarted_since(master, &before), [""; 0]);
+    }
+}

@@ -33,3 +33,8 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "etcd member {{ $labels.member }} is not healthy; see `keelson etcd members`"}
+      # For the default of a backup each hour.
+      - alert: KeelsonBackupStale
+        expr: time() - max(keelson_last_backup_timestamp_seconds) > 3 * 3600
+        labels: {severity: warning}
+        annotations: {summary: "etcd has had no backup for three hours; `keelson status` on a master says why"}

@@ -14,7 +14,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, Document, Error, Result, random_bytes, timestamp};
+use crate::base::{Digest, Document, Error, Result, random_bytes, timestamp, unix_seconds};
 use crate::etcd::{Etcd, Seat};
 use crate::host::{Root, Saved};
 use crate::node::{Access, Desired};
@@ -24,6 +24,7 @@ pub use spool::Spool;
 
 /// Masters are updated within this time of each other, and share one backup.
 const FRESH_SECONDS: u64 = 3600;
+const CLOCKS_APART_SECONDS: u64 = 300;
 
 /// Fields may be added, with defaults; none may go or change.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,6 +33,7 @@ pub struct Backup {
     pub name: String,
     pub taken: String,
     pub reason: String,
+    /// That of the master which took it.
     pub member: String,
     pub etcd_revision: u64,
     pub etcd_version: String,
@@ -48,9 +50,14 @@ impl Backup {
         taken.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()).map_or(0, |since| since.as_secs())
     }
 
-    /// In seconds. One from the future is as stale as one from the past.
+    /// In seconds.
     pub fn age(&self) -> u64 {
-        crate::base::unix_seconds().abs_diff(self.seconds())
+        unix_seconds().saturating_sub(self.seconds())
+    }
+
+    /// Some master's clock is wrong. Such a backup must not pass for the newest for ever, nor push others out.
+    fn is_from_the_future(&self) -> bool {
+        self.seconds() > unix_seconds() + CLOCKS_APART_SECONDS
     }
 }
 
@@ -72,9 +79,7 @@ impl Saved for LastBackup {
     const PATH: &str = "/var/lib/keelson/last-backup.json";
 }
 
-/// Of this master's member.
-pub async fn take(root: &Root, desired: &Desired, shelf: &Shelf, reason: &str) -> Result<Backup> {
-    let etcd = Etcd::local(desired)?;
+pub(crate) async fn take(root: &Root, desired: &Desired, etcd: &Etcd, shelf: &Shelf, reason: &str) -> Result<Backup> {
     let status =
         etcd.status().await.map_err(|error| error.context("etcd does not answer").fix("see `keelson status`"))?;
     let spool = Spool::new(root, status.size.saturating_mul(if shelf.is_on_own_disk { 2 } else { 1 }))?;
@@ -113,7 +118,7 @@ pub async fn take_before(root: &Root, current: &Desired, next: &Desired, access:
         let (shelf, reason) =
             (Shelf::open(root, next, access)?, format!("before revision {}", next.pointer.revision.short()));
         if !shelf.list().await?.iter().any(|backup| backup.reason == reason && backup.age() < FRESH_SECONDS) {
-            take(root, current, &shelf, &reason).await?;
+            take(root, current, &Etcd::with_quorum(root, current).await?, &shelf, &reason).await?;
         }
         Ok(())
     };

@@ -51,7 +51,7 @@ async fn take_if_due(root: &Root, desired: &Desired, access: &Access, since: Ins
         return Ok(due_in);
     }
     // A member that is cut off would push good backups out with stale ones.
-    let reading = Etcd::local(desired)?.read().await;
-    reading.map_err(|error| error.context("this member is not part of a quorum").fix("see `keelson etcd members`"))?;
-    super::take(root, desired, &shelf, "schedule").await.map(|_| Duration::ZERO)
+    let etcd = Etcd::with_quorum(root, desired).await?;
+    let backup = super::take(root, desired, &etcd, &shelf, "schedule").await?;
+    Ok(interval.saturating_sub(Duration::from_secs(backup.age())).max(interval / 2))
 }

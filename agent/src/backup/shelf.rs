@@ -72,8 +72,14 @@ impl Shelf {
 
     pub async fn newest(&self) -> Result<Option<Backup>> {
         for name in names(&self.files().await?, ".json") {
-            if let Some(backup) = self.record(name).await? {
-                return Ok(Some(backup));
+            match self.record(name).await? {
+                Some(backup) if backup.is_from_the_future() => {
+                    tracing::warn!(
+                        "the backup {name} is from the future, and is passed over; check the masters' clocks"
+                    );
+                }
+                Some(backup) => return Ok(Some(backup)),
+                None => {}
             }
         }
         Ok(None)
@@ -111,7 +117,8 @@ impl Shelf {
 
     /// Only after a backup has landed. It deletes nothing that another cluster or a person has put here.
     pub(super) async fn thin_out(&self, rule: &Backups) -> Result<()> {
-        let backups = self.list().await?;
+        let mut backups = self.list().await?;
+        backups.retain(|backup| !backup.is_from_the_future());
         let stays = retention::stays(&Vec::from_iter(backups.iter().map(Backup::seconds)), rule.keep, rule.keep_days);
         for (backup, _) in backups.iter().zip(stays).filter(|(_, stays)| !stays) {
             self.store.delete(&self.key(&backup.name, "json")).await?;

@@ -65,10 +65,11 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             output.print(&members, || table(head, members.iter().map(member_row)))
         }
         Command::Backup => {
-            if Etcd::local(desired)?.read().await.is_err() {
-                tracing::warn!("this member is not part of a quorum, so its data may be stale");
-            }
-            let backup = backup::take(root, desired, &shelf()?, "by hand").await?;
+            let etcd = Etcd::with_quorum(root, desired).await.or_else(|error| {
+                tracing::warn!("{}, so this member's data may be stale", error.message);
+                Etcd::local(desired)
+            })?;
+            let backup = backup::take(root, desired, &etcd, &shelf()?, "by hand").await?;
             output.print(&backup, || format!("{}\n", backup.name))
         }
         Command::Backups => {
@@ -111,6 +112,12 @@ async fn restore(root: &Root, known: &Known, sessions: &Sessions, args: RestoreA
         );
     }
     let ready = Run::of_node(Goal::Repair, root, false, sessions).within(args.timeout).await;
+    if etcd::own_epoch(root) != restored.epoch || etcd::is_superseded(root) {
+        return Err(Error::lasting(
+            "another master has restored etcd meanwhile, and the cluster goes on from that one",
+        )
+        .fix("if that is the wrong data, restore again, on one master only"));
+    }
     ready.map_err(|error| error.context("the data is restored, but this master is not ready yet"))?;
     let mut result = json!(restored);
     result["from"] = from.clone().into();

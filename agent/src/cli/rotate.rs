@@ -12,7 +12,7 @@ use super::operator::{ClusterArgs, Operator, StateArg};
 use super::watcher::{WatchArgs, Watcher, verdict};
 use crate::base::{Error, Result};
 use crate::rollout::{Command, State, View};
-use crate::state::{self, Draft, Published, RecoveryKey, Rotatable, SecretsFile, Stage};
+use crate::state::{self, Draft, History, Pointer, Published, RecoveryKey, Rotatable, SecretsFile, Stage};
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -123,8 +123,10 @@ impl<'a> Rotator<'a> {
         self.operator.secrets.clone().advance(of)?;
         let mut stage =
             self.operator.secrets.rotation.filter(|rotation| rotation.of == of).map(|rotation| rotation.stage);
+        let view = self.check_pointer().await?;
         let mut published = self.publish(false).await?;
-        let had_spread = !published.changed && self.has_spread(&published).await?;
+        let has_it = |view: View| view.sequence == published.pointer.sequence && is_everywhere(&view);
+        let had_spread = !published.changed && view.is_none_or(has_it);
         if !had_spread {
             self.spread(&published, stage.is_some()).await?;
         }
@@ -144,7 +146,7 @@ impl<'a> Rotator<'a> {
             stage = Some(next);
         };
         if stage == Stage::Retired {
-            if of == Rotatable::SealingKey && !self.args.no_wait {
+            if of == Rotatable::SealingKey {
                 state::delete_sealed_but(self.store.as_ref(), published.revision.sealed).await?;
             }
             self.operator.secrets.rotation = None;
@@ -163,6 +165,7 @@ impl<'a> Rotator<'a> {
         if let Some(session) = self.operator.session()? {
             session.project().await?;
         }
+        self.check_pointer().await?;
         let published = self.publish(true).await?;
         if !published.changed {
             tracing::warn!("these credentials were published already");
@@ -190,12 +193,24 @@ impl<'a> Rotator<'a> {
         state::publish(store, draft(&spec)).await
     }
 
-    async fn has_spread(&self, published: &Published) -> Result<bool> {
-        if self.args.no_wait {
-            return Ok(true);
+    /// An old pointer that somebody has put back must not be signed anew. Returns the rollout, unless `--no-wait`.
+    async fn check_pointer(&self) -> Result<Option<View>> {
+        let view = match self.args.no_wait {
+            true => None,
+            false => Some(Watcher::of(&self.operator, &self.args.watch).await?.view().await?),
+        };
+        let store = self.store.as_ref();
+        let claimed = History::open(store, &self.operator.secrets).await?.highest_sequence();
+        let seen = view.as_ref().map_or(0, |view| view.sequence).max(claimed);
+        match Pointer::read(store).await? {
+            Some(pointer) if pointer.sequence < seen => {
+                let message =
+                    format!("the published pointer has sequence {}, and there has been a {seen}", pointer.sequence);
+                Err(Error::lasting(message)
+                    .fix(format!("run `keelson publish --sequence-above {seen}`, and then this again")))
+            }
+            _ => Ok(view),
         }
-        let view = Watcher::of(&self.operator, &self.args.watch).await?.view().await?;
-        Ok(view.sequence == published.pointer.sequence && is_everywhere(&view))
     }
 
     /// A node that misses a stage is locked out, so none may be left out. Only its own revisions does it start.

@@ -25,7 +25,7 @@ pub struct WatchArgs {
 }
 
 pub struct Watcher<'a> {
-    /// `None` on a master, which keeps to its own API server.
+    /// `None` on a master, whose proxy finds the API.
     way: Option<(&'a Operator, Vec<Server>)>,
     kube: Option<Kube>,
     timeout: Duration,

@@ -10,6 +10,8 @@ use super::CLIENT_PORT;
 use super::record::Ids;
 use super::roster::{Entry, Roster};
 use crate::base::{Error, Result, Version};
+use crate::host::Root;
+use crate::join::Masters;
 use crate::net::{self, Body};
 use crate::node::Desired;
 use crate::pki::{CaName, Profile, tls};
@@ -46,6 +48,19 @@ impl Etcd {
         let own = keys.cas.issue_in_memory(&Profile::client(CaName::Etcd, "keelson", None))?;
         let builder = tls::client_builder(&desired.revision.cas.etcd, Some(&own))?.read_timeout(MAINTENANCE_LIMIT);
         Ok(Self { client: tls::finish(builder)?, address: (Ipv4Addr::LOCALHOST, CLIENT_PORT).into() })
+    }
+
+    /// Of a member that is part of a quorum, this master's own if it is.
+    pub async fn with_quorum(root: &Root, desired: &Desired) -> Result<Self> {
+        let own = Self::local(desired)?;
+        for member in
+            [own.address].into_iter().chain(Masters::known(root).into_iter().map(|master| (master, CLIENT_PORT).into()))
+        {
+            if own.at(member).read().await.is_ok() {
+                return Ok(own.at(member));
+            }
+        }
+        Err(Error::passing("no etcd member is part of a quorum").fix("see `keelson etcd members`"))
     }
 
     pub fn at(&self, address: SocketAddr) -> Self {

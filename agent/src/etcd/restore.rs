@@ -23,10 +23,12 @@ use crate::plan::paths::ETCD_DATA;
 use crate::spec::AssetName;
 
 const DRAFT: &str = "/var/lib/etcd/restoring";
-/// An epoch is the time of its restore, and its revisions begin at that times this. So they lie above all that
-/// any client has seen, however old the snapshot and however many restores there have been.
-const REVISIONS_PER_SECOND: u64 = 100_000;
-const LEAST_BUMP: u64 = 1_000_000_000;
+/// An epoch's revisions begin at its number times this, which is more than etcd writes in a second.
+const REVISIONS_PER_EPOCH: u64 = 100_000;
+/// Room for a billion revisions.
+const LEAST_STEP: u64 = 10_000;
+/// More than there are members.
+const PLACES: u64 = 64;
 const STORE_PATIENCE: Duration = Duration::from_secs(15);
 /// A master hears of a restore within seconds, but may have an attempt to finish first.
 const PEER_PATIENCE: Duration = Duration::from_secs(120);
@@ -82,21 +84,21 @@ impl<'a> Restore<'a> {
         member.take_seat(Some(&self.member))?;
         // The clock stands in for a store that is down.
         let _ = Inquiry { root, desired, identity, access }.ask_all(STORE_PATIENCE).await;
-        let epoch = Heard::with(root, [])?.saturating_add(1).max(unix_seconds());
+        let heard = Heard::with(root, [])?;
 
-        match origin {
+        let epoch = match origin {
             Origin::Snapshot(file) => {
-                self.draft(file, true, epoch).await.map_err(|error| error.context("nothing was changed"))?;
+                self.draft(file, true, heard).await.map_err(|error| error.context("nothing was changed"))?
             }
             Origin::Volume => {
                 let database = self.own_database()?;
                 folder.halt().await?;
-                let drafted = self.draft(&database, false, epoch).await;
+                let drafted = self.draft(&database, false, heard).await;
                 drafted.map_err(|error| {
                     error.context("etcd is stopped, with its data as it was").fix("`keelson repair` starts it")
-                })?;
+                })?
             }
-        }
+        };
 
         tracing::info!("stopping etcd and the API server");
         folder.halt().await?;
@@ -127,12 +129,15 @@ impl<'a> Restore<'a> {
         }
     }
 
-    async fn draft(&self, database: &Path, has_hash: bool, epoch: u64) -> Result<()> {
+    /// Returns its epoch.
+    async fn draft(&self, database: &Path, has_hash: bool, heard: u64) -> Result<u64> {
         let (root, database) = (self.root, database.to_string_lossy());
         let status = self.etcdutl(&["status", &database, "--write-out=json"]).await?;
         let revision = serde_json::from_str::<Value>(&status).unwrap_or_default()["revision"].as_u64().unwrap_or(0);
-        let bump = epoch.saturating_mul(REVISIONS_PER_SECOND).saturating_sub(revision).max(LEAST_BUMP);
-        let (name, url) = (&self.member, peer_url(&self.known.desired.revision.spec, &self.member));
+        let (spec, name) = (&self.known.desired.revision.spec, &self.member);
+        let place = spec.etcd.members.iter().take_while(|member| *member != name).count();
+        let epoch = next_epoch(heard, unix_seconds(), revision, place as u64);
+        let (bump, url) = (epoch.saturating_mul(REVISIONS_PER_EPOCH).saturating_sub(revision), peer_url(spec, name));
 
         root.remove_tree(DRAFT)?;
         let restoring = [
@@ -152,7 +157,7 @@ impl<'a> Restore<'a> {
             return root.remove_tree(DRAFT).and(Err(error));
         }
         let folder = File::open(root.follow(DRAFT)).at("open", DRAFT)?;
-        nix::unistd::syncfs(&folder).map_err(std::io::Error::from).at("sync", DRAFT)
+        nix::unistd::syncfs(&folder).map_err(std::io::Error::from).at("sync", DRAFT).map(|()| epoch)
     }
 
     async fn etcdutl(&self, words: &[&str]) -> Result<String> {
@@ -184,6 +189,38 @@ impl<'a> Restore<'a> {
                 return others.filter(|member| !stopped.iter().any(|peer| peer.member == **member)).cloned().collect();
             }
             sleep(Duration::from_secs(1)).await;
+        }
+    }
+}
+
+/// Its revisions lie above all that a client can have seen, however old the snapshot. The clock sees to that where
+/// every trace of the last restore is lost; and the member's place, that two restores at once have one winner.
+fn next_epoch(heard: u64, now: u64, revision: u64, place: u64) -> u64 {
+    let least = heard.max(revision / REVISIONS_PER_EPOCH + 1).saturating_add(LEAST_STEP).max(now);
+    least.div_ceil(PLACES).saturating_mul(PLACES).saturating_add(place)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_restore_repeats_a_revision_or_ties_with_another_whatever_the_snapshot_and_the_clock() {
+        for seed in 0..500 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut epoch, mut seen, mut snapshots) = (1, 0, vec![0]);
+            for _ in 0..10 {
+                seen += random.u64(..1_000_000_000);
+                snapshots.push(seen);
+                let (now, snapshot) =
+                    (1_800_000_000 + random.u64(..30_000), snapshots[random.usize(..snapshots.len())]);
+                let [next, rival] = [0, 1].map(|place| next_epoch(epoch, now, snapshot, place));
+                assert!(
+                    next > epoch && next >= now && next != rival && next * REVISIONS_PER_EPOCH > seen,
+                    "seed {seed}"
+                );
+                (epoch, seen) = (next, next * REVISIONS_PER_EPOCH);
+            }
         }
     }
 }

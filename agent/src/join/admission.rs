@@ -154,6 +154,14 @@ impl Admission {
         etcd::own_epoch(&self.root)
     }
 
+    /// While the API is down a pass is taken at its word, so that a worker can still be repaired.
+    pub(super) async fn check_reader(&self, caller: &Caller, group: &str) -> Result<()> {
+        let Caller::Node { name, instance_id } = caller else { return Ok(()) };
+        self.check_pass(caller, group, name, instance_id)
+            .await
+            .or_else(|error| if error.is_passing() { Ok(()) } else { Err(error) })
+    }
+
     /// A pass admits no new machine, and deleting a Node revokes it.
     async fn check_pass(&self, caller: &Caller, group: &str, name: &str, instance_id: &str) -> Result<()> {
         match caller {

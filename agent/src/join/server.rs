@@ -98,6 +98,7 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
     if let (&Method::GET, Some(key)) = (&head.method, path.strip_prefix(protocol::STORE)) {
         let offset =
             header(RANGE.as_str()).strip_prefix("bytes=").and_then(|range| range.strip_suffix('-')?.parse().ok());
+        admission.check_reader(&caller, group).await?;
         return object(admission, &desired, key, offset.unwrap_or(0)).await;
     }
     if head.method != Method::POST || ![protocol::JOIN, protocol::LEAVE].contains(&path) {

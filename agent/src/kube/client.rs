@@ -37,8 +37,12 @@ impl Kube {
 
     /// All-powerful, so that it can set RBAC up. Its key exists only in memory.
     pub fn as_master(revision: &Revision, keys: &ControlPlaneKeys) -> Result<Self> {
+        Self::as_master_at(revision.spec.ports.api, revision, keys)
+    }
+
+    pub fn as_master_at(port: u16, revision: &Revision, keys: &ControlPlaneKeys) -> Result<Self> {
         let own = keys.cas.issue_in_memory(&Profile::client(CaName::Cluster, "keelson", Some("system:masters")))?;
-        Self::new(revision.spec.ports.api, &revision.cas.cluster, Some(&own))
+        Self::new(port, &revision.cas.cluster, Some(&own))
     }
 
     /// With kubelet's certificate, through the loopback proxy.

@@ -32,10 +32,10 @@ impl Known {
         Access::under(&self.desired, self.grant.as_ref().map(|grant| &grant.logins), sessions)
     }
 
-    /// A master's own API server, or any through the proxy.
+    /// Through the proxy, so that a master whose own API server is down is still heard.
     pub fn kube(&self, root: &Root) -> Result<Kube> {
         match self.desired.keys() {
-            Some(keys) => Kube::as_master(&self.desired.revision, keys),
+            Some(keys) => Kube::as_master_at(self.desired.revision.spec.ports.api_proxy, &self.desired.revision, keys),
             None => Kube::as_node(root, &self.desired.revision),
         }
     }

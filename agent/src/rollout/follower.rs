@@ -28,10 +28,9 @@ pub async fn follow(
 ) -> Infallible {
     let (trouble, rejoining) = (Trouble::new(root, "the last update"), Trouble::new(root, "joining again"));
     let mut follower = Follower { root, sessions, preparation: None, trouble, rejoining };
-    if let Err(error) = updater::resume(root).await {
-        tracing::warn!("the update that is under way cannot go on: {error}");
-    }
+    let stalled = Trouble::new(root, "the update under way");
     loop {
+        stalled.set(updater::resume(root).await.err().as_ref());
         let known = knowledge.borrow_and_update().clone();
         let pause = match known {
             Some(known) => follower.round(&known, &mut knowledge).await.unwrap_or_else(|error| {

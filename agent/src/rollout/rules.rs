@@ -94,10 +94,12 @@ impl Rules<'_> {
 
     fn end_turns(&self, board: &mut Board) {
         let id = board.turn_id();
-        if board.failure.as_ref().and_then(|failure| self.node(&failure.node)).is_some_and(|node| self.is_current(node))
-        {
-            board.failure = None;
-        }
+        // One that fell silent may come back well. One that failed and could not go back also has the revision.
+        let has_recovered = |node: &Seen| {
+            let progress = node.account.as_ref().and_then(|account| account.progress_in(&id));
+            self.is_current(node) && !matches!(progress, Some(Progress::Failed { .. }))
+        };
+        board.failure.take_if(|failure| self.node(&failure.node).is_some_and(has_recovered));
         board.turns.retain(|name, Turn { order, .. }| {
             let Some(node) = self.node(name) else { return false };
             let (failure, goes_on) = match node.account.as_ref().and_then(|account| account.progress_in(&order.turn)) {
@@ -131,8 +133,8 @@ impl Rules<'_> {
             return Err(format!("etcd.members no longer lists {voter}; run `keelson up` on a master that stays"));
         }
         // A kubelet must never be newer than an API server, so on the way back to an older version workers lead.
-        let leading: Vec<_> =
-            workers.iter().copied().filter(|node| node.silent_for.is_none() && self.is_ahead(node)).collect();
+        let can_lead = |node: &&Seen| self.can_take_turn(node) || board.turns.contains_key(&node.name);
+        let leading: Vec<_> = workers.iter().copied().filter(can_lead).filter(|node| self.is_ahead(node)).collect();
         if !leading.is_empty() {
             return self.give_to_workers(board, &leading);
         }
@@ -228,7 +230,9 @@ impl Rules<'_> {
             (None, None) if board.turns.is_empty() => (State::Done, String::new()),
             _ if !board.is_started => (State::Paused, "`keelson rollout start` lets it go on".into()),
             (None, first) => {
-                let silent = first.filter(|_| board.turns.is_empty()).map(|node| format!("{} is silent", node.name));
+                let silent = first
+                    .filter(|node| board.turns.is_empty() && node.silent_for.is_some())
+                    .map(|node| format!("{} is silent", node.name));
                 (State::Rolling, hindrance.or(stalled).or(silent).unwrap_or_default())
             }
         };

@@ -37,9 +37,9 @@ pub(super) async fn begin(root: &Root, turn: &str, from: &Desired, to: &Desired)
     systemd::restart(SERVICE).await
 }
 
-/// For a daemon that starts: the unit may have been stopped or removed.
+/// Starts the unit again if it has been stopped or removed, or never started.
 pub(super) async fn resume(root: &Root) -> Result<()> {
-    if Update::under_way(root).is_none() {
+    if Update::under_way(root).is_none() || systemd::states(&[SERVICE]).await?.values().all(UnitState::is_running) {
         return Ok(());
     }
     if root.text(unit_file()).is_none() {

@@ -35,6 +35,10 @@ impl<'a> History<'a> {
         Ok(Self { store, secrets, unread: claims(store).await? })
     }
 
+    pub fn highest_sequence(&self) -> u64 {
+        self.unread.iter().map(|(sequence, _)| *sequence).max().unwrap_or(0)
+    }
+
     /// Keeps those with that sequence number, or else those whose hash starts so.
     pub fn narrow(&mut self, name: &str) -> Result<()> {
         let name = name.trim().to_lowercase();

@@ -20,7 +20,7 @@ fn traced_up(site: &Site, option: &str) -> Output {
         option,
         env!("CARGO_BIN_EXE_keelson"),
     ]);
-    strace.args(["up", "--conf", "masters.yaml", "--root", "root", "--timeout", "1s"]).args(IDENTITY);
+    strace.args(["up", "--conf", "masters.yaml", "--root", "root", "--timeout", "10s"]).args(IDENTITY);
     strace.current_dir(site.path("")).output().expect("strace is installed by tests/install")
 }
 

@@ -11,6 +11,8 @@ mod packages;
 mod plans;
 mod publishing;
 mod repair;
+mod revisions;
+mod rotation;
 mod schema;
 mod site;
 mod specs;

@@ -134,6 +134,11 @@ impl Site {
         keelson(self.folder.path(), arguments)
     }
 
+    /// A command that takes `--state`.
+    pub fn on_state(&self, arguments: &[&str]) -> Ran {
+        self.run(&[arguments, &["--state", &self.state]].concat())
+    }
+
     pub fn publish(&self) -> Value {
         self.run(&["publish", "--state", &self.state, "--output", "json"]).json()
     }

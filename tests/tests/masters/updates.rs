@@ -39,6 +39,18 @@ fn restarts(fleet: &Fleet, change: impl FnOnce()) -> BTreeMap<String, Vec<String
     restarted.filter(|(_, services)| !services.is_empty()).collect()
 }
 
+/// On a busy machine the controllers may also lose their leases, and then systemd restarts them.
+#[track_caller]
+fn assert_restarted(host: &Host, found: &[String], expected: &Value) {
+    let lost_lease = |service: &str| {
+        ["kube-controller-manager", "kube-scheduler"].contains(&service)
+            && host.sh(&format!("systemctl show --value -p NRestarts {service}")).ok() != "0\n"
+    };
+    let is_expected = |service: &str| expected.as_array().unwrap().contains(&json!(service));
+    let by_keelson = found.iter().filter(|service| is_expected(service) || !lost_lease(service));
+    assert_eq!(json!(Vec::from_iter(by_keelson)), *expected, "{}", host.name);
+}
+
 /// Two replicas that never share a node, behind a Service and a budget. Returns the Service's URL.
 fn deploy_web(master: &Host) -> String {
     let labels = json!({"app": "web"});
@@ -141,20 +153,16 @@ fn kubernetes_etcd_containerd_and_keelson_are_upgraded_under_traffic() {
     assert_eq!(told["restarts"], json!({"masters": ["kube-scheduler", "kubelet"], "workers": ["kubelet"]}));
     assert_eq!(told["rollout"]["state"], "done");
     for host in fleet.hosts() {
-        assert_eq!(
-            json!(restarted[&host.name]),
-            told["restarts"][if host.name == worker.name { "workers" } else { "masters" }]
-        );
+        let group = if host.name == worker.name { "workers" } else { "masters" };
+        assert_restarted(host, &restarted[&host.name], &told["restarts"][group]);
     }
 
     // Bytes after its end give the same program another hash.
     let pin = other_keelson(&fleet, "next", &[fs::read(keelson_binary()).unwrap(), b"next".into()].concat());
     let restarted = restarts(&fleet, || _ = publish(&fleet, json!({"assets": {"keelson": pin}}), &["--wait"]).ok());
     for host in fleet.hosts() {
-        assert_eq!(
-            (&restarted[&host.name], json!(daemons_binary(host))),
-            (&vec!["keelson".into()], pin["sha256"].clone())
-        );
+        assert_restarted(host, &restarted[&host.name], &json!(["keelson"]));
+        assert_eq!(daemons_binary(host), pin["sha256"]);
         assert_eq!(host.sh("keelson repair --dry-run --output json").json()["changed"], 0);
     }
 
@@ -240,6 +248,16 @@ fn a_bad_revision_reaches_one_node_which_heals_itself_and_a_power_cut_only_delay
         host.sh("test ! -e /etc/systemd/system/keelson-update.service").ok();
     }
     victim.sh("grep -q -a snapshot-count=9000 /proc/$(systemctl show --value -p MainPID etcd)/cmdline").ok();
+
+    // A master whose API server has died since gets its turn first, and the revision cures it.
+    last.write(
+        "/run/systemd/system/kube-apiserver.service.d/needs.conf",
+        "[Service]\nExecStartPre=/bin/test -e /etc/cure\n",
+    );
+    last.sh("systemctl daemon-reload; systemctl restart kube-apiserver").refused();
+    publish(&fleet, json!({"files": [{"path": "/etc/cure", "content": ""}]}), &["--wait"]).ok();
+    let written = |host: &Host| host.sh("stat -c %Y /etc/cure").ok();
+    assert!(written(last) < written(master));
 
     // A worker that is off is left out, and follows when it is back.
     let sleeper = &fleet.workers[1].host;

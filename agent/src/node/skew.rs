@@ -18,7 +18,10 @@ use crate::spec::AssetName;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The revision's assets must be at hand.
-pub async fn check(root: &Root, desired: &Desired) -> Result<()> {
+pub async fn check(root: &Root, current: Option<&Desired>, desired: &Desired) -> Result<()> {
+    if current.is_some_and(|current| current.revision.spec.assets == desired.revision.spec.assets) {
+        return Ok(());
+    }
     let own_api = async { version_of(desired.keys().map(|_| desired)?, AssetName::KubeApiserver).await };
     let (kubelet, own_api, running, etcd) =
         tokio::join!(version_of(desired, AssetName::Kubelet), own_api, api_servers(root, desired), check_etcd(desired));

@@ -45,7 +45,7 @@ pub(super) async fn prepare(root: &Root, known: &Known, pointer: &Pointer, sessi
         .download(&steps, &access.fetcher(root, &next, Progress::hidden()), Depth::Quick)
         .await?;
     drop(lock);
-    skew::check(root, &next).await?;
+    skew::check(root, Some(current), &next).await?;
     if let Some(keelson) = next.program(AssetName::Keelson, "keelson") {
         let answer = timeout(VERSION_LIMIT, command::run(&keelson, &["--version"])).await;
         answer.unwrap_or_else(|_| Err(Error::lasting("it does not answer"))).map_err(|error| {

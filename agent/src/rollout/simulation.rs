@@ -240,7 +240,8 @@ impl World {
                 undrained: (is_undrained && self.flaw != Some(Flaw::DrainSeemsDone)).then(String::new),
             }
         };
-        let nodes: Vec<_> = self.nodes.iter().enumerate().map(seen).collect();
+        let mut nodes: Vec<_> = self.nodes.iter().enumerate().map(seen).collect();
+        self.random.shuffle(&mut nodes);
         let (sequence, members) = (self.revisions.len() - 1, ["a", "b", "c"].map(String::from));
         let [cluster, cluster_id, published, signer, signature] = Default::default();
         let revision = Digest([0; 32]);
@@ -298,9 +299,12 @@ fn a_node_that_failed_and_could_not_go_back_keeps_the_rollout_halted() {
     world.command = Some(Command::Start);
     for _ in 0..3000 {
         world.tick().unwrap();
-        if let Some((_, to, Progress::Failed { .. })) = world.nodes[0].turn {
-            world.nodes[0].sequence = to;
+        for node in &mut world.nodes {
+            if let Some((_, to, Progress::Failed { .. })) = node.turn {
+                node.sequence = to;
+            }
         }
     }
-    assert_eq!((world.nodes[0].sequence, world.board.map(|board| board.state)), (1, Some(State::Halted)));
+    let moved = world.nodes.iter().filter(|node| node.sequence == 1).count();
+    assert_eq!((moved, world.board.map(|board| board.state)), (1, Some(State::Halted)));
 }

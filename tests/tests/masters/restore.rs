@@ -102,6 +102,7 @@ fn a_cluster_is_restored_in_place_from_one_volume_and_onto_new_machines() {
     let sleeper = fleet.masters.remove(0);
     let blank = fleet.blank_volume("c");
     let sleepers_volume = std::mem::replace(&mut fleet.volumes[2], blank);
+    retag(&fleet, &sleepers_volume, "lost");
     boot_masters(&mut fleet);
     let founder = fleet.masters.iter().map(|master| &master.host);
     eventually("the refusal to found", PATIENCE, || {
@@ -140,7 +141,6 @@ fn a_cluster_is_restored_in_place_from_one_volume_and_onto_new_machines() {
     eprintln!("{}", sleeper.host.wait_for_reason("is from before a restore, and never starts")["reason"]);
     assert_never_ran(&sleeper.host);
     fleet.wait_until_whole();
-    retag(&fleet, &sleepers_volume, "lost");
     fleet.delete(sleeper);
 
     destroy(&mut fleet, 0);

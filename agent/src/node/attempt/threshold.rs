@@ -11,16 +11,19 @@ impl Attempt<'_> {
         if self.ledger.pointer.as_ref().is_some_and(|own| own.revision == desired.pointer.revision) {
             return Ok(());
         }
-        if run.goal == Goal::Return {
-            return skew::check_etcd(desired).await;
+        let current = Desired::saved(root, &self.boot, &self.ledger).await;
+        match run.goal {
+            // Its preparation has seen to that.
+            Goal::Update => {}
+            Goal::Return => skew::check_etcd(desired).await?,
+            _ => skew::check(root, current.as_ref(), desired).await?,
         }
-        skew::check(root, desired).await?;
 
         // A rollout has made its backup by now. A run by hand may be what mends etcd or the store, so it goes on without.
         if run.goal == Goal::Up
             && self.ledger.settled
             && desired.keys().is_some()
-            && let Some(current) = Desired::saved(root, &self.boot, &self.ledger).await
+            && let Some(current) = current
             && Impact::on_node(&current, desired).is_ok_and(|impact| impact.touches_etcd)
             && let Err(error) = backup::take_before(root, &current, desired, access).await
         {

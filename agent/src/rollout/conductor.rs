@@ -106,6 +106,12 @@ impl Conductor<'_> {
 
         for node in &nodes {
             let turn = board.turns.get(&node.name);
+            // A worker may not label itself, and joins again only for new secrets.
+            if turn.is_some_and(|turn| turn.order.may_begin && Order::on(node).as_ref() != Some(&turn.order))
+                && let Some(group) = self.target.revision.spec.groups.get(&node.group)
+            {
+                node.label(self.kube, &group.labels).await?;
+            }
             Order::leave(turn.map(|turn| &turn.order), self.kube, node).await?;
             if !turn.is_some_and(|turn| turn.is_draining) {
                 kube::end_drain(self.kube, node).await?;

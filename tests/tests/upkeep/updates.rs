@@ -25,7 +25,9 @@ fn a_lone_master_undoes_a_revision_that_kills_its_api_and_the_next_one_rolls_out
 
     let motd = json!({"path": "/etc/motd", "content": "news"});
     let files = site.read("cluster.yaml")["files"].take();
-    roll_out(&site, json!({"components": {"kube-apiserver": null}, "files": [files[0], motd]})).ok();
+    let groups = json!({"workers": {"labels": {"tier": "web"}}});
+    roll_out(&site, json!({"components": {"kube-apiserver": null}, "files": [files[0], motd], "groups": groups})).ok();
+    assert_eq!(site.master().kubectl("get nodes -l tier=web -o name").ok(), "node/worker-1\n");
     site.hosts().for_each(|host| assert_eq!(host.read("/etc/motd"), "news"));
     assert_eq!(restarted_since(site.worker(), &before), [""; 0]);
     site.apply(json!({"files": files}));

@@ -81,7 +81,10 @@ impl Prober {
     pub fn receive(&mut self, from: NodeId, message: &Message) {
         let message = match *message {
             Message::Ping(number) => foca::Message::Ping(number),
-            Message::Ack(number, _) => foca::Message::Ack(number),
+            Message::Ack(number, _) => {
+                self.requests.unanswered.take_if(|ping| *ping == (from, number));
+                foca::Message::Ack(number)
+            }
             Message::Relay(Leg::Request, target, probe_number) => foca::Message::PingReq { target, probe_number },
             Message::Relay(Leg::Ping, origin, probe_number) => foca::Message::IndirectPing { origin, probe_number },
             Message::Relay(Leg::Ack, target, probe_number) => foca::Message::IndirectAck { target, probe_number },
@@ -95,8 +98,12 @@ impl Prober {
         }
     }
 
+    /// Once a ping is answered, the timer for asking helpers is not worth waking for. It fires before the next probe.
     pub fn deadline(&self) -> Option<Duration> {
-        self.requests.timers.iter().map(|(due, _)| *due).min()
+        let is_idle = |timer: &Timer<NodeId>| {
+            matches!(timer, Timer::SendIndirectProbe { .. }) && self.requests.unanswered.is_none()
+        };
+        self.requests.timers.iter().filter(|(_, timer)| !is_idle(timer)).map(|(due, _)| *due).min()
     }
 
     pub fn tick(&mut self, now: Duration) {
@@ -119,6 +126,8 @@ struct Requests {
     now: Duration,
     timers: Vec<(Duration, Timer<NodeId>)>,
     events: Vec<Event>,
+    /// The last ping, and its number.
+    unanswered: Option<(NodeId, u8)>,
 }
 
 impl Runtime<NodeId> for Requests {
@@ -127,7 +136,10 @@ impl Runtime<NodeId> for Requests {
     fn send_to(&mut self, to: NodeId, data: &[u8]) {
         let Ok::<Header<NodeId>, _>(header) = PostcardCodec.decode_header(data) else { return };
         let message = match header.message {
-            foca::Message::Ping(number) => Message::Ping(number),
+            foca::Message::Ping(number) => {
+                self.unanswered = Some((to, number));
+                Message::Ping(number)
+            }
             foca::Message::Ack(number) => Message::Ack(number, 0),
             foca::Message::PingReq { target, probe_number } => Message::Relay(Leg::Request, target, probe_number),
             foca::Message::IndirectPing { origin, probe_number } => Message::Relay(Leg::Ping, origin, probe_number),

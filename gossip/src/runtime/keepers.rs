@@ -7,19 +7,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{Shared, lock, saved};
 use crate::{Names, Problem, hosts};
 
 const VIEW_REST: Duration = Duration::from_millis(10);
 const HOSTS_REST: Duration = Duration::from_millis(50);
-/// How often the hosts file is looked at, never written, in case something else changed it.
-const HOSTS_WATCH: Duration = Duration::from_millis(500);
+const HOSTS_RETRY: Duration = Duration::from_millis(500);
 /// A program that rewrites the file empties it first. Let it finish.
 const HOSTS_SETTLE: Duration = Duration::from_millis(50);
 const SAVE_REST: Duration = Duration::from_secs(1);
 const LOG_REST: Duration = Duration::from_secs(60);
+const BEATS_PER_LOG: u32 = 3;
 const MAX_CONFLICTS: usize = 16;
 
 /// What the keepers have to report.
@@ -60,10 +60,14 @@ pub async fn keep_hosts(shared: Arc<Shared>, path: PathBuf) {
                     continue;
                 }
                 Ok(false) => written = Some((view.names.clone(), before)),
-                Err(_) => sleep(HOSTS_WATCH).await,
+                Err(_) => sleep(HOSTS_RETRY).await,
             }
         }
-        let _ = timeout(HOSTS_WATCH, views.changed()).await;
+        // At each beat the file is looked at, never written, in case something else changed it.
+        tokio::select! {
+            _ = views.changed() => {}
+            () = shared.beat.notified() => {}
+        }
     }
 }
 
@@ -142,6 +146,8 @@ pub async fn keep_log(shared: Arc<Shared>) {
             tracing::warn!("gossip has dropped packets: {}", stats.dropped);
             (dropped, quiet_until) = (stats.dropped.total(), Instant::now() + LOG_REST);
         }
-        sleep(Duration::from_secs(1)).await;
+        for _ in 0..BEATS_PER_LOG {
+            shared.beat.notified().await;
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Runs the protocol on tokio, with real sockets, files and time.
 
+mod alarm;
 mod keepers;
 mod network;
 mod saved;
@@ -51,6 +52,7 @@ impl Gossip {
             node: Mutex::new(node),
             began: Instant::now(),
             wake: Notify::new(),
+            beat: Notify::new(),
             changed: Notify::new(),
             state_dir: config.state_dir,
             files: Mutex::default(),
@@ -134,6 +136,8 @@ struct Shared {
     began: Instant,
     /// Wakes the network loop, because the node may have something to send.
     wake: Notify,
+    /// Sounds a few times a second, when the network loop is awake anyway, so that polling wakes nobody.
+    beat: Notify,
     /// Wakes the keeper of the view.
     changed: Notify,
     changes_seen: Mutex<u64>,

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
+use super::alarm::Alarm;
 use super::{Shared, stream};
 use crate::protocol::Output;
 use crate::wire::MAX_DATAGRAM;
@@ -16,6 +18,9 @@ use crate::{Config, Error, Foreign, Result};
 const MAX_CONNECTIONS: usize = 128;
 /// Read before the timers get their turn, so that a flood cannot stop them.
 const DATAGRAMS_PER_ROUND: usize = 256;
+/// A beat follows the last within the sum of these two.
+const SHORTEST_BEAT: Duration = Duration::from_millis(250);
+const LONGEST_SLEEP: Duration = Duration::from_millis(400);
 
 pub struct Sockets {
     udp: UdpSocket,
@@ -54,8 +59,13 @@ impl Sockets {
 
     pub async fn run(self, shared: Arc<Shared>, foreign: Option<Foreign>) {
         let (mut dialled, mut answering) = (JoinSet::new(), JoinSet::new());
-        let mut accept_after = tokio::time::Instant::now();
+        let mut accept_after = Instant::now();
+        let (mut alarm, mut last_beat) = (Alarm::new(), Instant::now());
         loop {
+            if last_beat.elapsed() >= SHORTEST_BEAT {
+                last_beat = Instant::now();
+                shared.beat.notify_waiters();
+            }
             self.read_datagrams(&shared, foreign.as_ref());
             let (outputs, timeout) = shared.tick();
             for output in outputs {
@@ -66,21 +76,21 @@ impl Sockets {
                 }
             }
             let accept = async {
-                if accept_after > tokio::time::Instant::now() {
+                if accept_after > Instant::now() {
                     tokio::time::sleep_until(accept_after).await;
                 }
                 self.tcp.accept().await
             };
             tokio::select! {
                 _ = self.udp.readable() => tokio::task::coop::consume_budget().await,
-                () = tokio::time::sleep(timeout) => {}
+                () = alarm.sleep(timeout.min(LONGEST_SLEEP)) => {}
                 () = shared.wake.notified() => {}
                 Some(_) = dialled.join_next() => {}
                 Some(_) = answering.join_next() => {}
                 accepted = accept, if answering.len() < MAX_CONNECTIONS => match accepted {
                     Ok((socket, _)) => drop(answering.spawn(stream::answer(shared.clone(), socket))),
                     // Out of file descriptors, most likely; trying again at once would spin.
-                    Err(_) => accept_after = tokio::time::Instant::now() + Duration::from_millis(100),
+                    Err(_) => accept_after = Instant::now() + Duration::from_millis(100),
                 },
             }
         }

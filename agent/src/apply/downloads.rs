@@ -17,7 +17,10 @@ const FETCH_LIMIT: Duration = Duration::from_secs(120);
 
 pub(super) async fn apply(applier: &Applier<'_>, steps: &[Step], fetcher: &Fetcher, depth: Depth) -> Result<()> {
     let downloads = steps.iter().filter_map(|step| match step {
-        Step::Asset { asset, folder } => Some(async move { (step, one(applier, asset, folder, fetcher, depth).await) }),
+        Step::Asset { asset, folder } => Some(async move {
+            let (name, work) = (format!("asset {}", asset.name), one(applier, asset, folder, fetcher, depth));
+            (step, applier.report.stopwatch.time(&name, work).await)
+        }),
         _ => None,
     });
     // Every one runs to its end: what has arrived need not come again in the next attempt.

@@ -13,6 +13,7 @@ mod prune;
 mod report;
 mod services;
 mod strays;
+mod timings;
 
 use std::cell::RefCell;
 use std::path::PathBuf;
@@ -26,6 +27,7 @@ use journal::Journal;
 pub use prune::prune;
 pub use report::{Change, Report, STRAY_FIX, StepReport};
 pub use services::Health;
+pub use timings::{Stopwatch, Timings};
 
 pub struct Applier<'a> {
     root: &'a Root,

@@ -4,6 +4,8 @@ use std::cell::RefCell;
 
 use serde::Serialize;
 
+use super::Stopwatch;
+
 pub const STRAY_FIX: &str = "move it away, or list it under `files` in cluster.yaml";
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -35,6 +37,7 @@ pub struct Report {
     warnings: RefCell<Vec<String>>,
     strays: RefCell<Vec<String>>,
     is_quiet: bool,
+    pub(super) stopwatch: Stopwatch,
 }
 
 impl StepReport {
@@ -44,6 +47,10 @@ impl StepReport {
 }
 
 impl Report {
+    pub fn timed_by(stopwatch: Stopwatch) -> Self {
+        Self { stopwatch, ..Self::default() }
+    }
+
     /// For a run that is repeated, and would log the same warnings each time.
     pub fn quiet() -> Self {
         Self { is_quiet: true, ..Self::default() }

@@ -48,7 +48,8 @@ pub(super) async fn apply(
             if needs.await.contains(&false) {
                 return false;
             }
-            let outcome = bring_up(applier, steps, service, &state, health).await;
+            let work = bring_up(applier, steps, service, &state, health);
+            let outcome = applier.report.stopwatch.time(&format!("service {}", service.name), work).await;
             outcome.map_err(|error| errors.borrow_mut().push(error)).is_ok()
         };
         turns.insert(service.name, turn.boxed_local().shared());

@@ -69,10 +69,11 @@ fn cloud_init(files: [File; 2], units: [(&str, String); 2]) -> Result<String> {
     };
     // Not runcmd, which cloud-init skips in silence where /var is noexec. bootcmd comes before
     // write_files, so it only queues a job for when the files are there.
+    // systemd reads a new unit when it is started, so the boot need not wait for it to read all again.
     // The mark is made last, so that a power cut before it only means another try.
     let start = format!(
         "test -e {STARTED_MARK} || systemd-run --no-block -p DefaultDependencies=no -p After=cloud-config.target \
-         sh -c 'systemctl enable --now --no-block {AGENT_UNIT} && sync && touch {STARTED_MARK}'"
+         sh -c 'systemctl enable --now --no-reload --no-block {AGENT_UNIT} && sync && touch {STARTED_MARK}'"
     );
     let document = json!({
         "write_files": files.into_iter().chain(units).map(describe).collect::<Value>(),

@@ -144,6 +144,7 @@ fn run(cli: Cli) -> Result<()> {
     // Files get the modes that the plan gives them, whoever started the run.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     crate::net::init();
+    crate::host::heap::share();
     // One thread does all the waiting; hashing and unpacking have blocking threads of their own.
     let mut builder = tokio::runtime::Builder::new_current_thread();
     if matches!(cli.command, Command::Run) {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::Output;
 use super::table::table;
+use crate::apply::Timings;
 use crate::backup::LastBackup;
 use crate::base::{Error, Result, timestamp_of};
 use crate::diagnosis::Overview;
@@ -19,11 +20,33 @@ pub struct Args {
     /// Tell of a tree that `up --root` wrote
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
+    /// Also show where the time went between power-on and ready
+    #[arg(long, conflicts_with = "root")]
+    timings: bool,
 }
 
 pub async fn status(args: Args, output: Output) -> Result<()> {
-    let overview = Overview::gather(&args.root.map_or_else(Root::live, Root::at)).await?;
-    output.print(&as_json(&overview), || as_text(&overview))
+    let root = args.root.map_or_else(Root::live, Root::at);
+    let overview = Overview::gather(&root).await?;
+    let (mut json, mut text) = (as_json(&overview), as_text(&overview));
+    if args.timings {
+        let timings = Timings::so_far(&root);
+        json["timings"] = json!(timings);
+        text +=
+            &timings.map_or_else(|| "\nno run has been timed since power-on\n".into(), |timings| timeline(&timings));
+    }
+    output.print(&json, || text)
+}
+
+fn timeline(timings: &Timings) -> String {
+    let mut text = String::from("\n   START  SECONDS\n");
+    for span in &timings.spans {
+        let indent = if span.is_stage { "" } else { "  " };
+        text += &format!("{:8.2} {:8.2}  {indent}{}", span.start, span.seconds, span.name);
+        text.extend((span.attempts > 1).then(|| format!(", {} attempts", span.attempts)));
+        text += if span.running_since.is_some() { ", unfinished\n" } else { "\n" };
+    }
+    text + &timings.ready_at.map(|moment| format!("{moment:8.2} {:8}  ready\n", "")).unwrap_or_default()
 }
 
 pub(super) fn as_json(overview: &Overview) -> Value {

@@ -14,7 +14,7 @@ use super::{departures, hints, metrics, names, public_record, pulse};
 use crate::base::{Error, Result};
 use crate::boot::BootConfig;
 use crate::etcd;
-use crate::host::Root;
+use crate::host::{FolderWatch, Root};
 use crate::join::{self, Admission, ControlPlane};
 use crate::kube::Kube;
 use crate::node::{Access, Known, Sessions, own_boot_config};
@@ -22,7 +22,7 @@ use crate::plan::paths::STATE;
 use crate::spec::Cloud;
 use crate::{addons, backup, pods, rollout};
 
-/// One stat call each time.
+/// The files that a run writes together are looked at once.
 const POLL: Duration = Duration::from_millis(200);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
 
@@ -61,11 +61,10 @@ impl Standing {
 
     /// Every saved file is replaced by a rename, so the folders' times tell when to look.
     async fn until_changed(&self, root: &Root) {
-        let times = || {
-            [STATE, "/etc/keelson"]
-                .map(|path| std::fs::metadata(path).ok().map(|found| (found.mtime(), found.mtime_nsec())))
-        };
-        let mut seen = None;
+        let folders = [STATE, "/etc/keelson"];
+        let times =
+            || folders.map(|path| std::fs::metadata(path).ok().map(|found| (found.mtime(), found.mtime_nsec())));
+        let (mut watch, mut seen) = (FolderWatch::new(&folders), None);
         loop {
             // Read before the pause, so that a change within the same tick of the clock is not missed.
             let now = Some(times());
@@ -74,6 +73,7 @@ impl Standing {
                 return;
             }
             seen = now;
+            watch.stirred().await;
         }
     }
 }

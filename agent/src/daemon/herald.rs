@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::duties::Knowledge;
 use crate::base::Result;
 use crate::diagnosis::Overview;
-use crate::host::Root;
+use crate::host::{Root, systemd};
 use crate::kube;
 use crate::node::{Known, State, tell_the_machine};
 
@@ -20,10 +20,10 @@ const LEAST_PAUSE: Duration = Duration::from_secs(60);
 const REMINDER: Duration = Duration::from_mins(30);
 
 pub(super) async fn proclaim(root: &Root, knowledge: &Knowledge) -> Infallible {
-    let mut events = Events::default();
+    let (mut events, mut memo) = (Events::default(), systemd::Memo::default());
     loop {
         sleep(INTERVAL).await;
-        let Ok(overview) = Overview::gather(root).await else { continue };
+        let Ok(overview) = Overview::gather_again(root, &mut memo).await else { continue };
         tell_the_machine(&overview.headline());
         let known = knowledge.borrow().clone();
         if let Some(known) = known

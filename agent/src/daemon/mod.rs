@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::base::{IoContext, Result};
-use crate::host::{Root, systemd};
+use crate::host::{Root, heap, systemd};
 use crate::node::Sessions;
 use crate::rollout;
 
@@ -31,6 +31,7 @@ pub async fn run(root: Root) -> Result<()> {
     let (told, knowledge) = watch::channel(None);
     let duties = tokio::spawn(duties::supervise(root.clone(), sessions.clone(), told, stop.clone()));
     tokio::spawn(systemd::feed_watchdog());
+    tokio::spawn(heap::keep_trimmed());
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 
     tokio::select! {

@@ -51,10 +51,15 @@ impl fmt::Display for Problem {
 impl Overview {
     /// Reads only this machine, and needs no privilege.
     pub async fn gather(root: &Root) -> Result<Self> {
+        Self::gather_again(root, &mut systemd::Memo::default()).await
+    }
+
+    /// For one who looks often.
+    pub async fn gather_again(root: &Root, memo: &mut systemd::Memo) -> Result<Self> {
         let status = Status::load(root)?.unwrap_or_else(|| untold(root));
         let mut services = BTreeMap::new();
         if root.is_live() && !status.services.is_empty() {
-            services = systemd::states(&status.services.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+            services = memo.states(&status.services, STEADY).await?;
         }
         let vitals = Vitals::load(root)?.unwrap_or_default();
         let validity = |file: &str| Some((file.to_owned(), Validity::of(&root.text(file)?)?));

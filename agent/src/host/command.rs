@@ -54,11 +54,11 @@ pub async fn run(program: &str, arguments: &[impl AsRef<OsStr>]) -> Result<Strin
 }
 
 /// Like [`run`], with `input` on standard input.
-pub async fn feed(program: &str, arguments: &[impl AsRef<OsStr>], input: &str) -> Result<()> {
+pub async fn feed(program: &str, arguments: &[impl AsRef<OsStr>], input: &str) -> Result<String> {
     // A file in memory, which unlike a pipe needs nobody to keep filling it.
     let file = memfd_create(c"input", MFdFlags::MFD_CLOEXEC).map(File::from).map_err(io::Error::from);
     let file = file.and_then(|file| file.write_all_at(input.as_bytes(), 0).map(|()| file)).at("feed", program)?;
-    judge(program, arguments, output_from(program, arguments, file.into()).await?).map(drop)
+    judge(program, arguments, output_from(program, arguments, file.into()).await?)
 }
 
 fn judge(program: &str, arguments: &[impl AsRef<OsStr>], finished: Output) -> Result<String> {

@@ -1,6 +1,7 @@
 //! The machine that keelson runs on: its files, programs, kernel and systemd.
 
 pub mod command;
+pub mod heap;
 pub mod kernel;
 pub mod mounts;
 pub mod preflight;
@@ -8,10 +9,12 @@ pub mod resolver;
 pub mod selinux;
 pub mod systemd;
 
+mod folder_watch;
 mod own_binary;
 mod root;
 mod saved;
 
+pub use folder_watch::FolderWatch;
 pub use own_binary::{OWN_BINARY, own_digest};
 pub use root::{Root, write_atomically};
 pub use saved::{Care, Saved};

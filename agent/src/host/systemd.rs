@@ -1,6 +1,7 @@
 //! systemd, through `systemctl`, which works where D-Bus is missing or not yet up.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
@@ -58,6 +59,26 @@ pub async fn states(services: &[&str]) -> Result<BTreeMap<String, UnitState>> {
         (value("Id=").trim_end_matches(".service").to_owned(), state)
     };
     Ok(shown.split("\n\n").map(state).collect())
+}
+
+/// Remembers what [`states`] said of services that run steadily, which spares a process at each look.
+#[derive(Default)]
+pub struct Memo(Option<(Vec<PathBuf>, BTreeMap<String, UnitState>)>);
+
+impl Memo {
+    /// A remembered age is too low, but never below `steady`.
+    pub async fn states(&mut self, services: &[String], steady: Duration) -> Result<BTreeMap<String, UnitState>> {
+        // systemd makes this link anew at each start, and removes it at each stop.
+        let invocation = |name: &String| std::fs::read_link(format!("/run/systemd/units/invocation:{}", unit(name)));
+        let invocations: Option<Vec<_>> = services.iter().map(|name| invocation(name).ok()).collect();
+        if let Some((_, states)) = self.0.as_ref().filter(|(then, _)| Some(then) == invocations.as_ref()) {
+            return Ok(states.clone());
+        }
+        let states = states(&services.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        let is_steady = states.values().all(|state| state.is_running() && state.started >= Some(steady));
+        self.0 = invocations.filter(|_| is_steady).map(|invocations| (invocations, states.clone()));
+        Ok(states)
+    }
 }
 
 pub async fn reload() -> Result<()> {

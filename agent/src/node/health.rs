@@ -87,6 +87,7 @@ impl Checks<'_> {
         let mut states = systemd::states(&services).await?;
         let youngest = states.values().filter_map(|state| state.started).min();
         if let Some(rest) = youngest.and_then(|age| PROBATION.checked_sub(age)) {
+            self.run.announcer.stopwatch.stage("seeing that the services stay up");
             sleep(rest).await;
             states = systemd::states(&services).await?;
         }

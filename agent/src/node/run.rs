@@ -101,7 +101,7 @@ impl Run {
             !dry_run && !goal.is_upkeep(),
             matches!(goal, Goal::Boot | Goal::Update | Goal::Return),
         );
-        let report = if goal.is_upkeep() { Report::quiet() } else { Report::default() };
+        let report = if goal.is_upkeep() { Report::quiet() } else { Report::timed_by(announcer.stopwatch.clone()) };
         let (progress, last_error) = (Progress::for_stderr(), RefCell::default());
         Self {
             goal,

@@ -9,6 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
 
+use crate::apply::Stopwatch;
 use crate::base::{Digest, Document, Error, Result, timestamp};
 use crate::host::Root;
 use crate::plan::paths::STATE;
@@ -91,6 +92,7 @@ pub(super) struct Announcer {
     records: bool,
     to_console: bool,
     pub status: RefCell<Status>,
+    pub stopwatch: Stopwatch,
     stage: Cell<Stage>,
     doing: RefCell<String>,
     /// An error stays on show, rather than the next attempt's progress, until that gets further.
@@ -101,12 +103,14 @@ impl Announcer {
     pub fn new(root: &Root, records: bool, to_console: bool) -> Self {
         let (status, stage, failed_in) = (RefCell::default(), Cell::new(Stage::Start), Cell::new(None));
         let doing = RefCell::new("waiting for another run of keelson".into());
-        Self { root: root.clone(), records, to_console, status, stage, doing, failed_in }
+        let stopwatch = if records && root.is_live() { Stopwatch::of_boot(root) } else { Stopwatch::default() };
+        Self { root: root.clone(), records, to_console, status, stopwatch, stage, doing, failed_in }
     }
 
     pub fn progress(&self, stage: Stage, doing: &str) {
         self.stage.set(stage);
         self.doing.replace(doing.into());
+        self.stopwatch.stage(doing);
         // A ready node that is only being checked stays ready.
         let is_ready = || Status::load(&self.root).ok().flatten().is_some_and(|status| status.state == State::Ready);
         if Some(stage) > self.failed_in.get() && self.root.is_live() && self.records && !is_ready() {
@@ -148,6 +152,7 @@ impl Announcer {
     }
 
     pub fn ready(&self) {
+        self.stopwatch.ready();
         self.announce(State::Ready, "", None);
     }
 

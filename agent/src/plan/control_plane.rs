@@ -33,6 +33,11 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>, keys: &ControlPlaneK
         let profile = Profile::client(CaName::Cluster, user, group);
         steps.extend(Client { name, profile }.steps(&node.spec().name, &own_api)?);
     }
+    // Given none, each would spend up to a second of every start on making RSA keys.
+    for name in ["controller-manager", "scheduler"] {
+        let names = [LOOPBACK.to_string(), "localhost".into()];
+        steps.push(Step::certificate(name, Profile::server(CaName::Cluster, &format!("kube-{name}"), names)));
+    }
     steps.extend(controller_manager(node));
     steps.extend(scheduler(node)?);
     Ok(steps)
@@ -126,11 +131,13 @@ fn api_server(node: &Node<'_>, machine: &Machine<'_>) -> Vec<Step> {
 }
 
 /// What the controller manager and the scheduler have in common.
-fn controller_flags(kubeconfig: &str) -> [(&'static str, String); 3] {
+fn controller_flags(name: &str) -> [(&'static str, String); 5] {
     [
         ("bind-address", LOOPBACK.to_string()),
-        ("authentication-kubeconfig", paths::kubeconfig(kubeconfig)),
-        ("authorization-kubeconfig", paths::kubeconfig(kubeconfig)),
+        ("tls-cert-file", paths::certificate(name)),
+        ("tls-private-key-file", paths::key(name)),
+        ("authentication-kubeconfig", paths::kubeconfig(name)),
+        ("authorization-kubeconfig", paths::kubeconfig(name)),
     ]
 }
 
@@ -144,6 +151,9 @@ fn controller_manager(node: &Node<'_>) -> [Step; 3] {
         ("cluster-cidr", join_ranges(&spec.network.pods)),
         ("service-cluster-ip-range", join_ranges(&spec.network.services)),
         ("use-service-account-credentials", "true".into()),
+        // At the default of 20 a second, signing its controllers in takes five seconds, in which no Node gets a range.
+        ("kube-api-qps", "100".into()),
+        ("kube-api-burst", "200".into()),
         ("service-account-private-key-file", paths::key("sa")),
         ("root-ca-file", paths::CA.into()),
         ("client-ca-file", paths::CA.into()),

@@ -25,6 +25,14 @@ struct Chain {
     place: &'static str,
 }
 
+/// A chain as it should be in one address family.
+struct Wanted {
+    chain: Chain,
+    program: &'static str,
+    /// Spelled as iptables lists them, so that a chain which is right is left alone.
+    rules: String,
+}
+
 const METADATA: Chain = Chain { table: "mangle", name: "KEELSON-METADATA", parent: "FORWARD", place: "--insert" };
 const MASQUERADE: Chain = Chain { table: "nat", name: "KEELSON-MASQUERADE", parent: "POSTROUTING", place: "--append" };
 /// For images whose policy is to drop, as Docker makes it.
@@ -38,6 +46,29 @@ pub fn metadata_service(spec: &Cluster) -> Option<String> {
 
 /// Blocks the usual addresses, and the `unusual` HOST:PORT. Its host may serve others too, on other ports.
 pub async fn block_metadata(unusual: Option<&str>) -> Result<()> {
+    ensure_all(&metadata_rules(unusual).await?).await
+}
+
+pub(super) async fn ensure(spec: &Cluster) -> Result<()> {
+    let mut wanted = Vec::new();
+    for pods in spec.network.pods.iter().filter(|_| spec.network.cni == Cni::Vxlan) {
+        let program = program_for(pods.addr());
+        let multicast = if program == IPV4 { "224.0.0.0/4" } else { "ff00::/8" };
+        // Random ports, since two pods' queries that race for one port lose a packet.
+        let masquerade = format!("-s {pods} ! -d {pods} -j MASQUERADE --random-fully");
+        wanted.push(MASQUERADE.with(program, &[format!("-d {multicast} -j RETURN"), masquerade]));
+        wanted.push(FORWARD.with(program, &[format!("-s {pods} -j ACCEPT"), format!("-d {pods} -j ACCEPT")]));
+    }
+    let blocks = match spec.openstack.pods_reach_metadata {
+        true => Ok(Vec::new()),
+        false => metadata_rules(metadata_service(spec).as_deref()).await,
+    };
+    // A name that does not resolve must not cost the pods their network.
+    let resolved = blocks.map(|blocks| wanted.extend(blocks));
+    ensure_all(&wanted).await.and(resolved)
+}
+
+async fn metadata_rules(unusual: Option<&str>) -> Result<Vec<Wanted>> {
     let mut sockets: Vec<SocketAddr> = Vec::new();
     if let Some(service) = unusual {
         sockets.extend(tokio::net::lookup_host(service).await.map_err(|cause| {
@@ -46,33 +77,51 @@ pub async fn block_metadata(unusual: Option<&str>) -> Result<()> {
         })?);
     }
     sockets.sort();
-    // Where IPv6 is not forwarded no pod has it, and the kernel may lack its tables.
-    let forwards_ipv6 = kernel::sysctl("net.ipv6.conf.all.forwarding").is_some_and(|value| value != "0");
-    for usual in [IpAddr::from(METADATA_V4), METADATA_V6.into()] {
+    let block = |usual: IpAddr| {
         let same_family = sockets.iter().filter(|socket| socket.is_ipv4() == usual.is_ipv4());
         let by_port = |socket: &SocketAddr| {
             format!("-d {} -p tcp -m tcp --dport {} -j DROP", IpNet::from(socket.ip()), socket.port())
         };
-        let rules =
-            [format!("-d {} -j DROP", IpNet::from(usual))].into_iter().chain(same_family.map(by_port)).collect();
-        let outcome = METADATA.ensure(program_for(usual), rules).await;
-        if usual.is_ipv4() || forwards_ipv6 {
-            outcome.map_err(|error| error.context("cannot block pods from the metadata service"))?;
-        }
-    }
-    Ok(())
+        let rules = [format!("-d {} -j DROP", IpNet::from(usual))].into_iter().chain(same_family.map(by_port));
+        METADATA.with(program_for(usual), &rules.collect::<Vec<_>>())
+    };
+    Ok(vec![block(METADATA_V4.into()), block(METADATA_V6.into())])
 }
 
-pub(super) async fn ensure(spec: &Cluster) -> Result<()> {
-    for pods in spec.network.pods.iter().filter(|_| spec.network.cni == Cni::Vxlan) {
-        let program = program_for(pods.addr());
-        let multicast = if program == IPV4 { "224.0.0.0/4" } else { "ff00::/8" };
-        // Random ports, since two pods' queries that race for one port lose a packet.
-        let masquerade = format!("-s {pods} ! -d {pods} -j MASQUERADE --random-fully");
-        MASQUERADE.ensure(program, vec![format!("-d {multicast} -j RETURN"), masquerade]).await?;
-        FORWARD.ensure(program, vec![format!("-s {pods} -j ACCEPT"), format!("-d {pods} -j ACCEPT")]).await?;
+async fn ensure_all(wanted: &[Wanted]) -> Result<()> {
+    // Where IPv6 is not forwarded no pod has it, and the kernel may lack its tables.
+    let forwards_ipv6 = kernel::sysctl("net.ipv6.conf.all.forwarding").is_some_and(|value| value != "0");
+    let mut errors = Vec::new();
+    for program in [IPV4, IPV6] {
+        let family: Vec<_> = wanted.iter().filter(|wanted| wanted.program == program).collect();
+        if family.is_empty() || is_all_right(program, &family).await {
+            continue;
+        }
+        for wanted in family {
+            match wanted.ensure().await {
+                Err(error) if wanted.chain.name != METADATA.name => errors.push(error),
+                Err(error) if program == IPV4 || forwards_ipv6 => {
+                    errors.push(error.context("cannot block pods from the metadata service"));
+                }
+                _ => {}
+            }
+        }
     }
-    if spec.openstack.pods_reach_metadata { Ok(()) } else { block_metadata(metadata_service(spec).as_deref()).await }
+    errors.into_iter().next().map_or(Ok(()), Err)
+}
+
+/// All the looks of [`Wanted::ensure`] in one process, since a node at rest makes them twice a minute.
+async fn is_all_right(program: &str, family: &[&Wanted]) -> bool {
+    let (mut script, mut expected) = (String::new(), String::new());
+    for Wanted { chain: Chain { table, name, parent, .. }, rules, .. } in family {
+        script += &format!("*{table}\n--list-rules {name}\n--check {parent} --jump {name}\nCOMMIT\n");
+        expected += &format!("-N {name}\n{rules}");
+    }
+    restore(program, &script).await.is_ok_and(|listed| listed == expected)
+}
+
+async fn restore(program: &str, script: &str) -> Result<String> {
+    command::feed(&format!("{program}-restore"), &["--wait", "--noflush"], script).await
 }
 
 /// What an earlier revision may have left.
@@ -99,21 +148,25 @@ fn program_for(address: IpAddr) -> &'static str {
     if address.is_ipv4() { IPV4 } else { IPV6 }
 }
 
-impl Chain {
-    /// `rules` are spelled as iptables lists them, so that a chain which is right is left alone.
-    async fn ensure(&self, program: &str, rules: Vec<String>) -> Result<()> {
-        let Self { table, name, parent, place } = self;
-        let rules: String = rules.iter().map(|rule| format!("-A {name} {rule}\n")).collect();
-        let listed = self.run(program, &["--list-rules", name]).await.unwrap_or_default();
+impl Wanted {
+    async fn ensure(&self) -> Result<()> {
+        let Self { chain: chain @ Chain { table, name, parent, place }, program, rules } = self;
+        let listed = chain.run(program, &["--list-rules", name]).await.unwrap_or_default();
         if !listed.lines().skip(1).eq(rules.lines()) {
             // One transaction, so the chain is never empty.
-            let script = format!("*{table}\n:{name} - [0:0]\n{rules}COMMIT\n");
-            command::feed(&format!("{program}-restore"), &["--wait", "--noflush"], &script).await?;
+            restore(program, &format!("*{table}\n:{name} - [0:0]\n{rules}COMMIT\n")).await?;
         }
-        if self.run(program, &["--check", parent, "--jump", name]).await.is_err() {
-            self.run(program, &[place, parent, "--jump", name]).await?;
+        if chain.run(program, &["--check", parent, "--jump", name]).await.is_err() {
+            chain.run(program, &[place, parent, "--jump", name]).await?;
         }
         Ok(())
+    }
+}
+
+impl Chain {
+    fn with(self, program: &'static str, rules: &[String]) -> Wanted {
+        let rules = rules.iter().map(|rule| format!("-A {} {rule}\n", self.name)).collect();
+        Wanted { chain: self, program, rules }
     }
 
     async fn remove(&self, program: &str) {

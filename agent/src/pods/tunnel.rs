@@ -56,8 +56,7 @@ impl<'a> Tunnel<'a> {
 
     /// Changes only what differs, so traffic to the other nodes is never interrupted.
     pub async fn ensure(&self, peers: Vec<&Claim>) -> Result<()> {
-        let device = self.ensure_device().await?;
-        let (found, wanted) = (Entries::read(&device).await?, self.entries(&peers));
+        let (found, wanted) = (self.ensure_device().await?, self.entries(&peers));
         let changes = |object: &str, found: &BTreeSet<String>, wanted: &BTreeSet<String>, options: &str| {
             let stale = found.difference(wanted).map(|entry| format!("{object} delete {entry} dev {DEVICE}\n"));
             let new =
@@ -92,18 +91,24 @@ impl<'a> Tunnel<'a> {
         entries
     }
 
-    /// Returns what `ip` says of it; null for a new one.
-    async fn ensure_device(&self) -> Result<Value> {
+    /// Returns the entries that it has.
+    async fn ensure_device(&self) -> Result<Entries> {
         let (address, port, mtu, mac) = (self.address, self.port, self.mtu, mac_address(self.ranges));
-        let shown = listing("ip", &["-details", "address", "show", "dev", DEVICE]).await.unwrap_or_default();
-        let device = shown.into_iter().next().unwrap_or_default();
+        let questions = ["address show", "route show table all", "neighbour show nud permanent"];
+        let [devices, routes, neighbours] = match ask("ip", questions).await {
+            // There is no such device. Any other failure is no reason to make it again.
+            Err(_) if ask("ip", ["link show"]).await.is_err() => Default::default(),
+            answers => lists("ip", &answers?)?,
+        };
+        let device = devices.into_iter().next().unwrap_or_default();
         let settings = &device["linkinfo"]["info_data"];
         let local = &settings[if address.is_ipv4() { "local" } else { "local6" }];
         let is_up = device["flags"].as_array().is_some_and(|flags| flags.contains(&"UP".into()));
         if (settings["id"] == NETWORK_ID && settings["port"] == port && *local == address.to_string())
             && (device["address"] == mac && device["mtu"] == mtu && is_up)
         {
-            return Ok(device);
+            let [forwarding] = lists("bridge", &ask("bridge", ["fdb show"]).await?)?;
+            return Ok(Entries::of(&device, routes, &neighbours, &forwarding));
         }
         remove().await;
         let lines = format!(
@@ -113,12 +118,12 @@ impl<'a> Tunnel<'a> {
         let fix = format!("the kernel needs its vxlan module, and UDP port {port} (ports.vxlan) must be free");
         batch("ip", lines).await.map_err(|error| error.context("cannot make the VXLAN device").or_fix(fix))?;
         tracing::info!("pods here have {}, with an MTU of {mtu}", crate::spec::join_ranges(self.ranges));
-        Ok(Value::Null)
+        Ok(Entries::default())
     }
 }
 
 impl Entries {
-    async fn read(device: &Value) -> Result<Self> {
+    fn of(device: &Value, mut routes: Vec<Value>, neighbours: &[Value], forwarding: &[Value]) -> Self {
         let pairs = |list: &[Value], first: &str, between: &str, second: &str| -> BTreeSet<String> {
             let pair = |item: &Value| {
                 let second =
@@ -129,17 +134,13 @@ impl Entries {
         };
         let mut addresses = device["addr_info"].as_array().cloned().unwrap_or_default();
         addresses.retain(|address| address["scope"] == "global");
-        let mut routes = listing("ip", &["-4", "route", "show", "dev", DEVICE]).await?;
-        // This fails where IPv6 is turned off.
-        routes.extend(listing("ip", &["-6", "route", "show", "dev", DEVICE]).await.unwrap_or_default());
-        let neighbours = listing("ip", &["neighbour", "show", "dev", DEVICE, "nud", "permanent"]).await?;
-        let forwarding = listing("bridge", &["fdb", "show", "dev", DEVICE]).await?;
-        Ok(Self {
+        routes.retain(|route| route["table"].as_str().is_none_or(|table| table == "main"));
+        Self {
             addresses: pairs(&addresses, "local", "/", "prefixlen"),
             routes: pairs(&routes, "dst", " via ", "gateway"),
-            neighbours: pairs(&neighbours, "dst", " lladdr ", "lladdr"),
-            forwarding: pairs(&forwarding, "mac", " dst ", "dst"),
-        })
+            neighbours: pairs(neighbours, "dst", " lladdr ", "lladdr"),
+            forwarding: pairs(forwarding, "mac", " dst ", "dst"),
+        }
     }
 }
 
@@ -156,16 +157,26 @@ fn mac_address(ranges: &[IpNet]) -> String {
     bytes.map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":")
 }
 
-async fn listing(program: &str, arguments: &[&str]) -> Result<Vec<Value>> {
-    let text = command::run(program, &[&["-json"], arguments].concat()).await?;
-    serde_json::from_str(if text.trim().is_empty() { "[]" } else { &text }).map_err(|cause| {
-        Error::lasting(format!("`{program} -json` prints what is not JSON: {cause}")).fix("install a later iproute2")
-    })
+/// About the device, in one process, since a node at rest asks twice a minute.
+async fn ask<const N: usize>(program: &str, questions: [&str; N]) -> Result<String> {
+    let lines = questions.map(|question| format!("{question} dev {DEVICE}\n")).concat();
+    command::feed(program, &["-json", "-details", "-batch", "-"], &lines).await
+}
+
+fn lists<const N: usize>(program: &str, answers: &str) -> Result<[Vec<Value>; N]> {
+    let mut lists = [const { Vec::new() }; N];
+    for (list, answer) in lists.iter_mut().zip(serde_json::Deserializer::from_str(answers).into_iter()) {
+        *list = answer.map_err(|cause| {
+            Error::lasting(format!("`{program} -json` prints what is not JSON: {cause}"))
+                .fix("install a later iproute2")
+        })?;
+    }
+    Ok(lists)
 }
 
 /// One process, however many nodes there are. A line that fails does not stop the rest.
 async fn batch(program: &str, lines: String) -> Result<()> {
-    if lines.is_empty() { Ok(()) } else { command::feed(program, &["-force", "-batch", "-"], &lines).await }
+    if lines.is_empty() { Ok(()) } else { command::feed(program, &["-force", "-batch", "-"], &lines).await.map(drop) }
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use crate::volume;
 /// These are removed by name, whatever the journal says: it may have been lost, and they hold keys.
 const CLIENTS: [&str; 5] = ["admin", "controller-manager", "scheduler", "kubelet", "kube-proxy"];
 const SETTINGS: [&str; 4] = ["encryption.yaml", "scheduler.yaml", "kube-proxy.yaml", "pki/sa.pub"];
-const KEY_PAIRS: [&str; 13] = [
+const KEY_PAIRS: [&str; 15] = [
     "ca",
     "signing-ca",
     "sa",
@@ -23,6 +23,8 @@ const KEY_PAIRS: [&str; 13] = [
     "apiserver",
     "apiserver-etcd-client",
     "apiserver-kubelet-client",
+    "controller-manager",
+    "scheduler",
     "kubelet",
     "etcd/ca",
     "etcd/server",

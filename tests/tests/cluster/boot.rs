@@ -13,6 +13,22 @@ fn logs_and_exec_reach_a_pod_on_the_worker() {
 }
 
 #[test]
+fn the_timings_account_for_the_whole_boot() {
+    let cluster = cluster();
+    let master = &cluster.master.host;
+    let timings = master.sh("keelson status --timings --output json").json()["timings"].take();
+    let spans = timings["spans"].as_array().unwrap();
+    let stages = spans.iter().filter(|span| span["isStage"] == true);
+    let total: f64 = stages.map(|span| span["seconds"].as_f64().unwrap()).sum();
+    assert!((total - timings["readyAt"].as_f64().unwrap()).abs() < 0.05, "{timings}");
+
+    let table = master.sh("keelson status --timings").ok();
+    for row in ["  before keelson\n", "    asset kubelet", "    service kube-apiserver", "  ready\n"] {
+        assert!(table.contains(row), "{table}");
+    }
+}
+
+#[test]
 fn a_worker_with_no_seeds_gets_the_masters_names_from_gossip() {
     let cluster = cluster();
     assert!(!cluster.deployment.user_data("workers").contains(&cluster.master.host.address.to_string()));

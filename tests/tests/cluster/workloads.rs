@@ -121,15 +121,21 @@ fn routes_outlast_the_daemon_and_damage_to_them_is_mended() {
     let worker = &cluster.worker.host;
     wait_for_page_by_address(&cluster);
     let device = "ip -o link show keelson-vxlan; ip route show dev keelson-vxlan; bridge fdb show dev keelson-vxlan";
-    let before = worker.sh(device).ok();
+    let rules = "(iptables-save; ip6tables-save) | grep -- '^-A .*KEELSON' | sort";
+    let (before, rules_before) = (worker.sh(device).ok(), worker.sh(rules).ok());
 
     worker.sh("systemctl stop keelson").ok();
     wait_for_page_by_address(&cluster);
     worker.sh("ip route flush dev keelson-vxlan; ip neighbour flush dev keelson-vxlan nud permanent").ok();
+    // Only the last rule and one jump go, which a look at less than everything would miss.
+    worker.sh("iptables -t nat -D KEELSON-MASQUERADE 2; ip6tables -t mangle -D FORWARD -j KEELSON-METADATA").ok();
     worker.sh("ip route add 10.244.200.0/24 via 10.244.200.0 dev keelson-vxlan onlink; systemctl start keelson").ok();
     wait_for_page_by_address(&cluster);
     // The same device, by its index, and no stray route.
     assert_eq!(worker.sh(device).ok(), before);
+    eventually("the rules", PATIENCE, || {
+        Some(worker.sh(rules).ok()).filter(|now| *now == rules_before).ok_or("others")
+    });
     cluster.wait_until_ready();
 }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::Value;
+use tempfile::TempDir;
 
 use crate::{Lab, Outcome, PATIENCE, eventually, keelson_binary, repository, run};
 
@@ -90,6 +91,24 @@ impl Host {
     pub fn boot(&self) -> &Self {
         self.control(&["boot", &self.id], "").ok();
         self
+    }
+
+    /// Powers on a VM, and waits for nothing.
+    pub fn start_vm(&self) -> &Self {
+        self.control(&["start", &self.id], "").ok();
+        self
+    }
+
+    /// All that a VM has written to its serial console, in all its boots.
+    pub fn console(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.disk().with_file_name("vm/console.log")).unwrap()).into_owned()
+    }
+
+    /// A copy of these folders from the root disk of a VM that is off.
+    pub fn salvage(&self, folders: &[&str]) -> TempDir {
+        let copy = TempDir::new_in(self.lab.dir()).unwrap();
+        self.control(&[&["salvage", &self.id, copy.path().to_str().unwrap()], folders].concat(), "").ok();
+        copy
     }
 
     pub fn wait_for_cloud_init(&self) -> &Self {

@@ -1,9 +1,26 @@
-//! What namespaces cannot show: a kernel of the node's own, cgroup v2, udev, modules, swap, an ISO config drive.
+//! What namespaces cannot show: a kernel of the node's own, cgroup v2, udev, modules, swap, an ISO config drive,
+//! a serial console, and a power cut that loses what was not synced.
 
-use std::time::Instant;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use keelson_tests::{Cloud, Deployment, GATEWAY, Node, Service, Source, lab_settings, merge};
+use keelson_tests::{Cloud, Deployment, GATEWAY, Host, Node, Service, Source, lab_settings, merge, seconds};
 use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// Where keelson installs.
+const FOLDERS: [&str; 8] = [
+    "/etc/cni",
+    "/etc/containerd",
+    "/etc/keelson",
+    "/etc/kubernetes",
+    "/etc/systemd/system",
+    "/opt/cni",
+    "/opt/keelson",
+    "/var/lib/keelson",
+];
 
 fn deployment(mut settings: Value) -> Deployment {
     let cloud = Cloud::shared(Service::OPENSTACK);
@@ -16,21 +33,91 @@ fn deployment(mut settings: Value) -> Deployment {
     Deployment::publish(cloud, &credentials, Source::Mirror, settings)
 }
 
+/// Powers on, and cuts the power `delay` after keelson has said `words` on the console.
+fn cut_after(vm: &Host, words: &str, delay: Duration) -> TempDir {
+    let (earlier, deadline) = (vm.start_vm().console().len(), Instant::now() + vm.patience());
+    let has_said = |console: &str| console.lines().any(|line| line.contains("keelson: ") && line.contains(words));
+    // Not `eventually`, whose pauses would miss the moment.
+    while !vm.console().get(earlier..).is_some_and(has_said) {
+        assert!(Instant::now() < deadline, "the console never said {words:?}:\n{}", vm.console());
+        sleep(Duration::from_millis(50));
+    }
+    sleep(delay);
+    vm.cut_power().salvage(&FOLDERS)
+}
+
+/// Files and links, without the drafts that nothing reads, and gossip's state, which a node can do without.
+fn published_in(folder: &Path) -> Vec<PathBuf> {
+    let is_left_out = |path: &PathBuf| {
+        path.extension().is_some_and(|end| end == "keelson-new" || end == "staging") || path.ends_with("keelson/gossip")
+    };
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| !is_left_out(path));
+    paths.flat_map(|path| if path.is_dir() && !path.is_symlink() { published_in(&path) } else { vec![path] }).collect()
+}
+
+/// Each file that a cut left must be what the finished node has, or else a whole one of a kind that changes.
+/// Returns how many there were.
+fn assert_nothing_is_torn(left: &Path, finished: &Path) -> usize {
+    let paths = published_in(left);
+    for path in &paths {
+        let name = path.strip_prefix(left).unwrap();
+        if let Ok(target) = fs::read_link(path) {
+            assert_eq!(Some(target), fs::read_link(finished.join(name)).ok(), "{name:?}");
+            assert!(!name.starts_with("opt") || path.exists(), "{name:?} leads nowhere");
+            continue;
+        }
+        let bytes = fs::read(path).unwrap();
+        let is_whole = || match name.extension().and_then(|end| end.to_str()) {
+            // A key whose certificate was not yet written is made again.
+            Some("key") => bytes.ends_with(b"-----END PRIVATE KEY-----\n"),
+            _ => serde_json::from_slice::<Value>(&bytes).is_ok(),
+        };
+        assert!(fs::read(finished.join(name)).is_ok_and(|last| last == bytes) || is_whole(), "{name:?} is torn");
+    }
+    paths.len()
+}
+
 #[test]
 #[ignore = "long suite"]
-fn a_real_vm_becomes_a_master() {
+fn a_real_vm_becomes_a_master_through_power_cuts_and_tells_its_console() {
     let deployment = deployment(json!({}));
-    let volume = deployment.etcd_volume();
     let Node { host, server } = deployment.node("vm", "masters");
     let vm = host.into_vm();
-    // The VM has no hot-plugging.
-    deployment.cloud.attach(&server, &volume);
 
-    let start = Instant::now();
+    let in_the_downloads = cut_after(&vm, "waiting for a volume", seconds(15));
+    assert!(!in_the_downloads.path().join("opt/keelson/bin/kubelet").is_symlink(), "the cut came too late");
+    // The VM has no hot-plugging.
+    let volume = deployment.etcd_volume();
+    deployment.cloud.attach(&server, &volume);
+    let among_the_files = cut_after(&vm, "starting the services", seconds(2));
+    let as_services_start = cut_after(&vm, "starting the services", seconds(30));
+
     vm.boot().wait_for_node(&vm);
-    println!("Ready after {} s", start.elapsed().as_secs());
+    println!("{}", vm.sh("keelson status --timings").ok());
     assert_eq!(vm.sh("stat -fc %T /sys/fs/cgroup").ok(), "cgroup2fs\n");
     vm.sh(&format!("test $(findmnt -no SOURCE /var/lib/etcd) -ef /dev/disk/by-id/virtio-{volume:.20}")).ok();
+    assert_eq!(vm.sh("keelson repair --dry-run --output json").json()["changed"], 0);
+
+    let finished = vm.cut_power().salvage(&FOLDERS);
+    for (when, left) in
+        [("in the downloads", in_the_downloads), ("among the files", among_the_files), ("later", as_services_start)]
+    {
+        println!("a cut {when} left {} files", assert_nothing_is_torn(left.path(), finished.path()));
+    }
+
+    let console = vm.console();
+    let mut told =
+        console.lines().filter_map(|line| Some(line.split_once("keelson: ")?.1)).inspect(|l| println!("{l}"));
+    for words in [
+        "waiting: fetching the revision",
+        "waiting: fetching assets",
+        "this project has none; fix: create one",
+        "waiting: preparing the etcd member",
+        "waiting: starting the services",
+    ] {
+        assert!(told.any(|line| line.contains(words)), "{words:?} is missing or out of order:\n{console}");
+    }
+    assert!(told.any(|line| line.starts_with("ready")), "{console}");
 }
 
 #[test]

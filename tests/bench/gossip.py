@@ -16,35 +16,14 @@ from contextlib import closing
 from pathlib import Path
 
 from agents import Cluster, Keelson, Serf
+from figures import Load, summary, uncache
 
 # The most that keelson may take, as a share of what serf takes.
 TARGETS = {"drop a killed node, s": 0.5, "spread a change, s": 0.5, "resident memory, MiB": 0.6, "at rest, B/s": 2.0}
 
 
-class Load:
-    """How busy the machine has been since this was made."""
-
-    def __init__(self) -> None:
-        self.before = self.ticks()
-
-    @staticmethod
-    def ticks() -> list[int]:
-        return [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
-
-    def __str__(self) -> str:
-        spent = [now - before for now, before in zip(self.ticks(), self.before, strict=True)]
-        return f"CPUs {(spent[3] + spent[4]) / sum(spent):.1%} idle, load average {os.getloadavg()[0]:.1f}"
-
-
 def loopback_bytes() -> int:
     return next(int(line.split()[1]) for line in Path("/proc/net/dev").read_text().splitlines() if " lo:" in line)
-
-
-def uncache(program: str) -> None:
-    """A file that has just been written is mapped in larger pieces, which adds a varying MiB or two to its process."""
-    with Path(shutil.which(program) or program).open("rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def measure(cluster: Cluster, nodes: int, rounds: int) -> dict[str, list[float]]:
@@ -70,11 +49,6 @@ def measure(cluster: Cluster, nodes: int, rounds: int) -> dict[str, list[float]]
         cluster.wait(2)
     print(f"{type(cluster).__name__}, {nodes} processes: {load}")
     return figures
-
-
-def summary(values: list[float]) -> str:
-    spread = f" ({min(values):.3g} to {max(values):.3g})" if len(values) > 1 else ""
-    return f"{statistics.median(values):.3g}{spread}"
 
 
 def compare(keelson: str, nodes: int, rounds: int) -> bool:

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_tests::{
     CLUSTER, Cloud, CloudOptions, Deployment, GATEWAY, Host, IMAGE, NETWORK, Outcome, Server, Service, Source,
     keelson_binary, repository, run,
@@ -61,11 +60,12 @@ fn firewall(port: &Value, ports: &[Value], rules: &[Value]) -> String {
 /// The host of the server on `port`, with the user-data that Nova was given.
 fn host_on(cloud: &Cloud, port: &Value) -> Host {
     let id = port["device_id"].as_str().unwrap().to_owned();
-    let server = cloud.call_as_admin(Service::Nova, "GET", &format!("/servers/{id}"), None).ok()["server"].take();
+    let server = cloud.call(Service::Nova, "GET", &format!("/servers/{id}"), None).ok()["server"].take();
     let address = port["fixed_ips"][0]["ip_address"].as_str().unwrap().parse().unwrap();
     let host = cloud.host_of(&Server { id, name: server["name"].as_str().unwrap().into(), address });
-    let user_data = BASE64_STANDARD.decode(server["OS-EXT-SRV-ATTR:user_data"].as_str().unwrap()).unwrap();
-    host.user_data(&String::from_utf8(user_data).unwrap());
+    let mut curl = cloud.lab().command("curl");
+    curl.args(["-fsS", "-H", &format!("X-Forwarded-For: {address}")]);
+    host.user_data(&run(curl.arg(cloud.metadata_url() + "/openstack/latest/user_data"), b"").ok());
     host
 }
 
@@ -99,8 +99,11 @@ fn the_manuals_module_makes_a_cluster_that_works_behind_its_own_rules() {
         run(bash.args(["-e", "-c", &script]), b"yes\n")
     };
     shell(&manual("terraform", "sh")[0].replace("tofu init\n", "")).ok();
-    shell("keelson check --cloud").ok();
+    shell("keelson check --cloud --state swift://keelson/prod").ok();
 
+    for volume in cloud.call(Service::Cinder, "GET", "/volumes", None).ok()["volumes"].as_array().unwrap() {
+        cloud.lab().create_disk(volume["id"].as_str().unwrap(), "1G");
+    }
     let list = |name: &str| neutron(cloud, name, None)[name].as_array().unwrap().clone();
     let (mut ports, rules) = (list("ports"), list("security_group_rules"));
     ports.retain(|port| port["name"].is_string());

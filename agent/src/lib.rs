@@ -28,6 +28,7 @@ pub mod volume;
 // The ways in.
 pub mod cli;
 pub mod daemon;
+pub mod kops;
 
 // What all of these stand on.
 pub mod base;

@@ -97,7 +97,7 @@ pub(super) fn programs(applier: &Applier<'_>, from: &str, into: &str) -> Result<
     Ok((!changed.is_empty()).then(|| Change::because(format!("linked into {into}: {}", changed.join(", ")))))
 }
 
-fn is_program(path: &Path) -> bool {
+pub(super) fn is_program(path: &Path) -> bool {
     let is_text = path.file_name().is_some_and(|name| name == "LICENSE" || name.to_string_lossy().ends_with(".md"));
     !is_text && fs::metadata(path).is_ok_and(|found| found.is_file() && found.mode() & 0o100 != 0)
 }
@@ -108,12 +108,12 @@ fn relative(folder: &Path, target: &Path) -> PathBuf {
     folder.components().skip(shared).map(|_| Component::ParentDir).chain(target.components().skip(shared)).collect()
 }
 
-fn wrong_access(applier: &Applier<'_>, found: &Metadata, mode: Mode) -> Option<Change> {
+pub(super) fn wrong_access(applier: &Applier<'_>, found: &Metadata, mode: Mode) -> Option<Change> {
     let is_foreign = applier.root.is_live() && found.uid() != 0;
     wrong_mode(found, mode).or_else(|| is_foreign.then(|| Change::because("not owned by root")))
 }
 
-fn wrong_mode(found: &Metadata, mode: Mode) -> Option<Change> {
+pub(super) fn wrong_mode(found: &Metadata, mode: Mode) -> Option<Change> {
     let actual = Mode(found.mode() & 0o7777);
     (actual != mode).then(|| Change::because(format!("mode is {actual}, not {mode}")))
 }

@@ -1,12 +1,15 @@
 //! Image archives, loaded into containerd.
 
 use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
+use flate2::bufread::MultiGzDecoder;
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
 use super::{Applier, Change};
-use crate::base::{Error, Result};
+use crate::base::{Error, IoContext, Result};
 use crate::host::command;
 use crate::plan::paths::CONTAINERD_SOCKET;
 
@@ -31,13 +34,25 @@ pub(super) async fn apply(applier: &Applier<'_>, archive: &str, ctr: &str) -> Re
         "not loaded".into()
     };
     if !applier.dry_run {
-        images(&["import", archive])
+        let inflated = inflated(archive.as_ref()).at("unpack", archive)?;
+        images(&["import", inflated.as_ref().and_then(|file| file.path().to_str()).unwrap_or(archive)])
             .await
             .map_err(|error| error.fix("each of `images` must be an OCI or Docker archive"))?;
         applier.journal.borrow_mut().add_image(archive);
         applier.save_journal()?;
     }
     Ok(Some(Change::because(reason)))
+}
+
+/// A plain copy of a gzipped archive, which older releases of `ctr` cannot read.
+fn inflated(archive: &Path) -> io::Result<Option<NamedTempFile>> {
+    let mut source = BufReader::new(File::open(archive)?);
+    if !source.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+        return Ok(None);
+    }
+    let mut plain = NamedTempFile::new_in("/var/tmp")?;
+    io::copy(&mut MultiGzDecoder::new(source), &mut plain)?;
+    Ok(Some(plain))
 }
 
 /// The image names in an OCI or Docker archive; none if it cannot be read as one.
@@ -50,7 +65,7 @@ fn names_in(archive: &Path) -> Vec<String> {
         if !is_index || entry.size() > INDEX_LIMIT {
             continue;
         }
-        let index: Value = serde_json::from_reader(std::io::BufReader::new(entry)).unwrap_or_default();
+        let index: Value = serde_json::from_reader(BufReader::new(entry)).unwrap_or_default();
         let oci = items(&index["manifests"]).map(|manifest| &manifest["annotations"]["io.containerd.image.name"]);
         let docker = items(&index).flat_map(|image| items(&image["RepoTags"]));
         names.extend(oci.chain(docker).filter_map(Value::as_str).map(str::to_owned));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{Digest, Document, Result};
 use crate::host::{Root, Saved};
-use crate::plan::{Service, Step};
+use crate::plan::{Job, Service, Step};
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -32,11 +32,17 @@ pub(super) struct Journal {
     /// As this run last wrote them.
     on_disk: Option<Entries>,
     services: Vec<Service>,
+    jobs: Vec<Job>,
 }
 
 impl Journal {
     pub fn load(root: &Root) -> Result<Self> {
-        Ok(Self { entries: Entries::load(root)?.unwrap_or_default(), on_disk: None, services: Vec::new() })
+        Ok(Self {
+            entries: Entries::load(root)?.unwrap_or_default(),
+            on_disk: None,
+            services: Vec::new(),
+            jobs: Vec::new(),
+        })
     }
 
     pub fn save(&mut self, root: &Root) -> Result<()> {
@@ -50,13 +56,16 @@ impl Journal {
     /// Learns which services read which paths.
     pub fn watch(&mut self, steps: &[Step]) {
         self.services = steps.iter().filter_map(Step::service).cloned().collect();
+        self.jobs = steps.iter().filter_map(Step::job).cloned().collect();
     }
 
     pub fn owe_for(&mut self, path: &str, is_renewal: bool) {
         let readers = self.services.iter().filter(|service| service.inputs.iter().any(|input| input == path));
         let readers = readers.filter(|service| !(is_renewal && service.rereads_certificates));
-        for name in readers.map(|service| service.name).collect::<Vec<_>>() {
-            self.owe(name, path);
+        let jobs = self.jobs.iter().filter(|job| job.inputs.iter().any(|input| input == path));
+        let names = readers.map(|service| service.name.to_owned()).chain(jobs.map(|job| job.name.clone()));
+        for name in names.collect::<Vec<_>>() {
+            self.owe(&name, path);
         }
     }
 

@@ -14,6 +14,7 @@ mod report;
 mod services;
 mod strays;
 mod timings;
+mod system;
 
 use std::cell::RefCell;
 use std::path::PathBuf;
@@ -72,6 +73,10 @@ impl<'a> Applier<'a> {
                 Step::Module { name, required } if self.root.is_live() => kernel::module(self, name, *required).await?,
                 Step::Sysctl { key, value, required } if self.root.is_live() => {
                     kernel::sysctl(self, key, value, *required)?
+                }
+                Step::System(system) => {
+                    system::configure(self, step, system).await?;
+                    continue;
                 }
                 _ => continue,
             };

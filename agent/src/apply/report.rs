@@ -38,6 +38,7 @@ pub struct Report {
     strays: RefCell<Vec<String>>,
     is_quiet: bool,
     pub(super) stopwatch: Stopwatch,
+    stray_fix: Option<&'static str>,
 }
 
 impl StepReport {
@@ -54,6 +55,12 @@ impl Report {
     /// For a run that is repeated, and would log the same warnings each time.
     pub fn quiet() -> Self {
         Self { is_quiet: true, ..Self::default() }
+    }
+
+    /// For a node that no cluster.yaml describes.
+    #[must_use]
+    pub fn with_stray_fix(self, fix: &'static str) -> Self {
+        Self { stray_fix: Some(fix), ..self }
     }
 
     /// A step keeps the first change noted for it: a later attempt finds it done.
@@ -84,7 +91,7 @@ impl Report {
 
     pub(super) fn stray(&self, stray: String) {
         if !self.strays.borrow().contains(&stray) {
-            self.warn(format!("{stray}; {STRAY_FIX}"));
+            self.warn(format!("{stray}; {}", self.stray_fix.unwrap_or(STRAY_FIX)));
             self.strays.borrow_mut().push(stray);
         }
     }

@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::{Output, status};
 use crate::base::{Error, Result, unix_seconds};
-use crate::diagnosis::{self, Finding, Level, Overview};
+use crate::diagnosis::{self, Finding, Level};
+use crate::kops;
 use crate::node::{Known, Scrubber, own_boot_config};
 
 #[derive(clap::Args)]
@@ -18,10 +19,14 @@ pub struct Args {
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
     let root = super::up::live_root()?;
-    let (overview, boot) = (Overview::gather(&root).await?, own_boot_config(&root).ok());
-    let known = Known::own(&root).await;
-    let scrubber = Scrubber::of_node(&root).await;
-    let findings = diagnosis::examine(&root, boot.as_ref(), known.as_ref(), &overview, &scrubber).await;
+    let mut overview = status::overview(&root).await?;
+    let (findings, scrubber) = if kops::is_node(&root) {
+        kops::examine(&root, &mut overview).await
+    } else {
+        let (boot, known) = (own_boot_config(&root).ok(), Known::own(&root).await);
+        let scrubber = Scrubber::of_node(&root).await;
+        (diagnosis::examine(&root, boot.as_ref(), known.as_ref(), &overview, &scrubber).await, scrubber)
+    };
     let text: String = findings.iter().map(describe).collect();
     let problems = findings.iter().filter(|finding| finding.level == Level::Problem).count();
 

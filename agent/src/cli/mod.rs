@@ -29,8 +29,10 @@ mod watcher;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use futures_util::future::LocalBoxFuture;
 
 use crate::base::{IoContext, Kind, Result};
+use crate::kops;
 pub use output::Output;
 
 /// Turns a bare VM into a Kubernetes node, and keeps it one
@@ -129,9 +131,16 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    log::start(cli.verbose);
-    match run(cli) {
+    let words: Vec<_> = std::env::args_os().collect();
+    let outcome = if kops::is_nodeup_call(&words) {
+        log::start(false);
+        run(false, Box::pin(kops::nodeup(&words[1..])))
+    } else {
+        let cli = Cli::parse();
+        log::start(cli.verbose);
+        run(matches!(cli.command, Command::Run), Box::pin(dispatch(cli.command, cli.output)))
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error}");
@@ -140,20 +149,20 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(cli: Cli) -> Result<()> {
+fn run(is_daemon: bool, work: LocalBoxFuture<'_, Result<()>>) -> Result<()> {
     // Files get the modes that the plan gives them, whoever started the run.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     crate::net::init();
     crate::host::heap::share();
     // One thread does all the waiting; hashing and unpacking have blocking threads of their own.
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    if matches!(cli.command, Command::Run) {
+    if is_daemon {
         // The daemon's duties get a second one, since gossip must not stall while the node syncs a file.
         builder = tokio::runtime::Builder::new_multi_thread();
         builder.worker_threads(1);
     }
     let runtime = builder.enable_all().build().at("start", "the runtime")?;
-    let outcome = runtime.block_on(dispatch(cli.command, cli.output));
+    let outcome = runtime.block_on(work);
     // A name lookup or a disk that hangs must not keep the process past its time-out.
     runtime.shutdown_background();
     outcome

@@ -17,6 +17,7 @@ pub struct Args {
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
     let root = super::up::live_root()?;
+    crate::kops::refuse_on_node(&root, "cannot be reset")?;
     let reset = Reset::prepare(&root, args.delete_etcd_data).await?;
     if !args.yes {
         confirm("reset", &reset.consequences(), reset.name())?;

@@ -13,6 +13,7 @@ use crate::backup::LastBackup;
 use crate::base::{Error, Result, timestamp_of};
 use crate::diagnosis::Overview;
 use crate::host::{Root, Saved, systemd};
+use crate::kops;
 use crate::node::{Member, Members};
 
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ pub struct Args {
 
 pub async fn status(args: Args, output: Output) -> Result<()> {
     let root = args.root.map_or_else(Root::live, Root::at);
-    let overview = Overview::gather(&root).await?;
+    let overview = overview(&root).await?;
     let (mut json, mut text) = (as_json(&overview), as_text(&overview));
     if args.timings {
         let timings = Timings::so_far(&root);
@@ -47,6 +48,14 @@ fn timeline(timings: &Timings) -> String {
         text += if span.running_since.is_some() { ", unfinished\n" } else { "\n" };
     }
     text + &timings.ready_at.map(|moment| format!("{moment:8.2} {:8}  ready\n", "")).unwrap_or_default()
+}
+
+pub(super) async fn overview(root: &Root) -> Result<Overview> {
+    let mut overview = Overview::gather(root).await?;
+    if kops::is_node(root) {
+        kops::explain(root, &mut overview);
+    }
+    Ok(overview)
 }
 
 pub(super) fn as_json(overview: &Overview) -> Value {

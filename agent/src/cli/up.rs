@@ -11,6 +11,7 @@ use crate::apply::StepReport;
 use crate::base::{Error, Result};
 use crate::host::Root;
 use crate::identity::Overrides;
+use crate::kops;
 use crate::node::{Goal, Run, Sessions};
 
 #[derive(clap::Args)]
@@ -55,16 +56,24 @@ pub async fn repair(args: RepairArgs, output: Output) -> Result<()> {
 
 async fn run(goal: Goal, conf: Option<PathBuf>, overrides: Overrides, args: RepairArgs, output: Output) -> Result<()> {
     let root = args.root.map_or_else(live_root, |folder| Ok(Root::at(folder)))?;
-    let run = Run::new(goal, root, conf, overrides, args.dry_run, Sessions::default());
-    let outcome = run.within(args.timeout).await;
+    let (outcome, report) = if conf.as_deref().map_or_else(|| kops::is_node(&root), kops::is_boot_config) {
+        let conf = conf.map(|path| path.display().to_string());
+        let goal = if goal == Goal::Repair { kops::Goal::Repair } else { kops::Goal::Up(conf) };
+        let run = kops::Run::new(goal, root, overrides, args.dry_run)?;
+        (run.within(args.timeout).await, run.report)
+    } else {
+        kops::refuse_on_node(&root, "--conf names no file that is a boot config of kOps")?;
+        let run = Run::new(goal, root, conf, overrides, args.dry_run, Sessions::default());
+        (run.within(args.timeout).await.map(|pointer| pointer.revision), run.report)
+    };
     if outcome.is_err() && goal == Goal::Repair && !args.dry_run {
-        run.report.changes().iter().for_each(|change| tracing::info!("mended {change}"));
+        report.changes().iter().for_each(|change| tracing::info!("mended {change}"));
     }
-    let revision = outcome?.revision;
+    let revision = outcome?;
 
-    let steps = run.report.steps();
+    let steps = report.steps();
     let changed = steps.iter().filter(|step| step.changed).count();
-    let result = json!({"revision": revision, "changed": changed, "dryRun": args.dry_run, "steps": steps, "warnings": run.report.warnings(), "strays": run.report.strays()});
+    let result = json!({"revision": revision, "changed": changed, "dryRun": args.dry_run, "steps": steps, "warnings": report.warnings(), "strays": report.strays()});
     output.print(&result, || {
         let (verb, total) = (if args.dry_run { "would change" } else { "changed" }, steps.len());
         let list: String = steps.iter().map(|step| describe(step, args.dry_run)).collect();

@@ -11,6 +11,6 @@ mod metrics;
 mod overview;
 
 pub use bundle::write_bundle;
-pub use doctor::{Finding, Level, examine};
+pub use doctor::{Finding, Level, clock, examine, examine_host};
 pub use metrics::metrics;
 pub use overview::{Overview, Problem};

@@ -90,6 +90,12 @@ impl Root {
         write_atomically(&self.locate(path), contents, mode)
     }
 
+    /// Like [`Root::write`], with the bytes of `source`, which is a real path.
+    pub fn copy(&self, source: &Path, path: impl AsRef<Path>, mode: u32) -> Result<()> {
+        let mut source = File::open(source).at("read", source)?;
+        fill_atomically(&self.locate(path), mode, |file| io::copy(&mut source, file).map(drop))
+    }
+
     /// Leaves the file, and its time, alone if it already has `contents` and `mode`.
     pub fn write_if_different(&self, path: impl AsRef<Path>, contents: &[u8], mode: u32) -> Result<()> {
         let real = self.locate(&path);
@@ -153,9 +159,13 @@ impl Root {
 
 /// Temporary file, fsync, rename, fsync of the folder. Missing folders are made with mode 0755.
 pub fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    fill_atomically(path, mode, |file| file.write_all(contents))
+}
+
+fn fill_atomically(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     replace(path, |draft| {
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(draft)?;
-        file.write_all(contents)?;
+        fill(&mut file)?;
         file.set_permissions(Permissions::from_mode(mode))?;
         file.sync_all()
     })

@@ -22,7 +22,7 @@ use crate::base::{Error, Result};
 use crate::host::{Care, Root};
 use crate::net::Http;
 use crate::openstack::Session;
-use crate::spec::{Cloud, Cluster, is_label};
+use crate::spec::{Cloud, Cluster, Network, OpenStack, is_label};
 use metadata::Metadata;
 
 const SAVED: &str = "/var/lib/keelson/identity.json";
@@ -57,6 +57,14 @@ pub struct Identity {
     pub tags: BTreeMap<String, String>,
 }
 
+/// All of a cluster that bears on an identity.
+pub struct Terms<'a> {
+    pub cloud: Cloud,
+    pub network: &'a Network,
+    pub openstack: &'a OpenStack,
+    pub load_balancer: Option<IpAddr>,
+}
+
 /// The format only ever gains fields, so a file of any version is read.
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -74,9 +82,22 @@ pub async fn resolve(
     http: &Http,
     cloud: Option<&Session>,
 ) -> Result<Option<Identity>> {
+    let (network, openstack) = (&cluster.network, &cluster.openstack);
+    let terms = Terms { cloud: cluster.cloud, network, openstack, load_balancer: cluster.api.load_balancer };
+    resolve_on(root, &terms, overrides, http, cloud).await
+}
+
+/// [`resolve`], for a cluster that no cluster.yaml describes.
+pub async fn resolve_on(
+    root: &Root,
+    cluster: &Terms<'_>,
+    overrides: &Overrides,
+    http: &Http,
+    cloud: Option<&Session>,
+) -> Result<Option<Identity>> {
     let overrides = Overrides {
         node_name: overrides.node_name.as_deref().map(name::given).transpose()?,
-        addresses: address::given(&overrides.addresses, &cluster.network)?,
+        addresses: address::given(&overrides.addresses, cluster.network)?,
         metadata: overrides.metadata.clone(),
     };
     if root.is_live() {
@@ -121,7 +142,7 @@ impl Identity {
         }
     }
 
-    fn of_server(metadata: &Metadata, cluster: &Cluster, saved: Option<&Self>) -> Self {
+    fn of_server(metadata: &Metadata, cluster: &Terms<'_>, saved: Option<&Self>) -> Self {
         let floating = match (&metadata.floating, saved) {
             (Some(floating), None) => floating,
             // A config drive shows the day the server was made.

@@ -8,12 +8,12 @@ use tracing::warn;
 
 use super::address::{self, Candidate, Rules};
 use super::metadata::{self, Metadata};
-use super::{Identity, Overrides, config_drive, interfaces, name};
+use super::{Identity, Overrides, Terms, config_drive, interfaces, name};
 use crate::base::{Error, Result};
 use crate::host::{Root, kernel};
 use crate::net::Http;
 use crate::openstack::{Server, Session};
-use crate::spec::{Cloud, Cluster};
+use crate::spec::Cloud;
 
 const USUAL_METADATA_SERVICE: &str = "http://169.254.169.254";
 
@@ -25,7 +25,7 @@ const ADDRESS_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn resolve(
     root: &Root,
-    cluster: &Cluster,
+    cluster: &Terms<'_>,
     overrides: &Overrides,
     http: &Http,
     cloud: Option<&Session>,
@@ -61,10 +61,10 @@ pub async fn resolve(
     }
 
     let mut rules = Rules {
-        network: &cluster.network,
+        network: cluster.network,
         given: &overrides.addresses,
         saved: saved.as_ref().map_or(&[], |saved| &saved.addresses),
-        shared: identity.floating.iter().copied().chain(cluster.api.load_balancer).collect(),
+        shared: identity.floating.iter().copied().chain(cluster.load_balancer).collect(),
         on_network: None,
     };
     let candidates = once_saved_addresses_are_up(&rules).await?;
@@ -90,7 +90,7 @@ pub async fn resolve(
 }
 
 /// The config drive first, since it needs no network.
-async fn discover(root: &Root, cluster: &Cluster, http: &Http, patience: Duration) -> Result<Metadata> {
+async fn discover(root: &Root, cluster: &Terms<'_>, http: &Http, patience: Duration) -> Result<Metadata> {
     let root = root.clone();
     let drive = tokio::task::spawn_blocking(move || own_config_drive(&root)).await;
     let no_drive = match drive.unwrap_or_else(|_| Err("the config drive is damaged".into())) {
@@ -147,7 +147,7 @@ fn machine_id(root: &Root) -> Result<String> {
 }
 
 /// Nova's silence is an error only where the first choice of an address depends on it.
-async fn ask_nova(session: &Session, id: &str, cluster: &Cluster, has_saved: bool) -> Result<Option<Server>> {
+async fn ask_nova(session: &Session, id: &str, cluster: &Terms<'_>, has_saved: bool) -> Result<Option<Server>> {
     let patience = if has_saved { BRIEF_PATIENCE } else { metadata::PATIENCE };
     let late = || Error::passing(format!("Nova gave no answer in {} s", patience.as_secs()));
     let answer = timeout(patience, session.server(id)).await.unwrap_or_else(|_| Err(late()));
@@ -196,7 +196,7 @@ fn addresses_on(
     Ok(Some(addresses))
 }
 
-fn warn_of_unknown_network(cluster: &Cluster, candidates: &[Candidate], rules: &Rules, chosen: IpAddr) {
+fn warn_of_unknown_network(cluster: &Terms<'_>, candidates: &[Candidate], rules: &Rules, chosen: IpAddr) {
     let mut rivals = candidates.iter().map(|candidate| candidate.address).filter(|address| *address != chosen);
     if let Some(network) = &cluster.openstack.network
         && cluster.network.nodes.is_empty()

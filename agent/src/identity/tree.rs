@@ -2,13 +2,12 @@
 //! identity, never from the machine that happens to write the tree.
 
 use super::address::{self, Candidate, Rules};
-use super::{Identity, Overrides, metadata, name};
+use super::{Identity, Overrides, Terms, metadata, name};
 use crate::base::{Error, Result};
 use crate::host::Root;
 use crate::net::Http;
-use crate::spec::Cluster;
 
-pub async fn resolve(root: &Root, cluster: &Cluster, overrides: &Overrides, http: &Http) -> Result<Option<Identity>> {
+pub async fn resolve(root: &Root, cluster: &Terms<'_>, overrides: &Overrides, http: &Http) -> Result<Option<Identity>> {
     let mut saved = Identity::saved(root);
     if *overrides == Overrides::default() {
         return Ok(saved);
@@ -42,10 +41,10 @@ pub async fn resolve(root: &Root, cluster: &Cluster, overrides: &Overrides, http
     }
     let network = cluster.openstack.network.as_deref();
     let rules = Rules {
-        network: &cluster.network,
+        network: cluster.network,
         given: &overrides.addresses,
         saved: &saved_addresses,
-        shared: known.floating.iter().copied().chain(cluster.api.load_balancer).collect(),
+        shared: known.floating.iter().copied().chain(cluster.load_balancer).collect(),
         on_network: network.and_then(|name| Some((name, metadata.as_ref()?.addresses_on(name, &candidates)?))),
     };
     let chosen = address::choose(&candidates, &rules).map_err(|lack| incomplete(&lack.message, "--address"))?;

@@ -50,7 +50,7 @@ impl Scrubber {
         Self::new(&secrets)
     }
 
-    fn new(secrets: &[Secret]) -> Self {
+    pub fn new(secrets: &[Secret]) -> Self {
         let mut needles: Vec<_> = secrets.iter().flat_map(|secret| spellings(secret.expose())).collect();
         needles.retain(|needle| needle.len() >= SHORTEST);
         needles.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));

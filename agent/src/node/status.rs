@@ -73,6 +73,13 @@ impl Status {
     pub fn load(root: &Root) -> Result<Option<Self>> {
         Ok(root.read(Self::path(root))?.and_then(|bytes| Self::from_json(&bytes, "the status").ok()))
     }
+
+    /// Failing to tell must not fail a run, and a refused --root run leaves no tree behind.
+    pub fn record(&self, root: &Root) {
+        if root.is_live() || root.follow(STATE).is_dir() {
+            let _ = self.to_json().and_then(|json| root.write_if_different(Self::path(root), &json, 0o644));
+        }
+    }
 }
 
 /// The stages of an attempt, in order.
@@ -177,10 +184,8 @@ impl Announcer {
     }
 
     fn record(&self, status: &Status) {
-        // Failing to tell must not fail the run, and a refused --root run leaves no tree behind.
-        if self.records && (self.root.is_live() || self.root.follow(STATE).is_dir()) {
-            let _ =
-                status.to_json().and_then(|json| self.root.write_if_different(Status::path(&self.root), &json, 0o644));
+        if self.records {
+            status.record(&self.root);
         }
     }
 }

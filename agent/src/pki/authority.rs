@@ -71,16 +71,14 @@ impl Cas<Authority> {
 
     /// A new key, and a certificate for it.
     pub fn issue(&self, profile: &Profile, lifetime: Duration) -> Result<Issued> {
-        let key = generate_key()?;
-        let certificate = self.signer(profile.ca)?.sign(profile, &key, lifetime)?;
-        Ok(Issued { certificate, key: Secret::new(key.serialize_pem()) })
+        self.signer(profile.ca)?.issue(profile, lifetime, &[])
     }
 
     /// A certificate for a key that somebody else holds. It says what `profile` says, and no more.
     pub fn certify(&self, profile: &Profile, public_key: &str, lifetime: Duration) -> Result<String> {
         let key = SubjectPublicKeyInfo::from_pem(public_key)
             .map_err(|cause| Error::invalid(format!("the public key cannot be read: {cause}")))?;
-        self.signer(profile.ca)?.sign(profile, &key, lifetime)
+        self.signer(profile.ca)?.sign(profile, &key, lifetime, &[])
     }
 }
 
@@ -107,12 +105,24 @@ impl Authority {
         Ok(Self { certificate, key: Secret::new(key.serialize_pem()) })
     }
 
-    fn sign(&self, profile: &Profile, key: &impl PublicKeyData, lifetime: Duration) -> Result<String> {
+    /// A new key, and a certificate that allows `usages` beside signing. `profile.ca` is not looked at.
+    pub fn issue(&self, profile: &Profile, lifetime: Duration, usages: &[KeyUsagePurpose]) -> Result<Issued> {
+        let key = generate_key()?;
+        Ok(Issued { certificate: self.sign(profile, &key, lifetime, usages)?, key: Secret::new(key.serialize_pem()) })
+    }
+
+    fn sign(
+        &self,
+        profile: &Profile,
+        key: &impl PublicKeyData,
+        lifetime: Duration,
+        usages: &[KeyUsagePurpose],
+    ) -> Result<String> {
         let named = CertificateParams::new(Vec::from_iter(profile.names.iter().cloned())).map_err(failure)?;
         let mut params = params(named, &profile.common_name, profile.group.as_deref(), lifetime)?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
-        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.key_usages = [&[KeyUsagePurpose::DigitalSignature], usages].concat();
         if profile.usage != Usage::Client {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }

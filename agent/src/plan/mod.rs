@@ -15,6 +15,7 @@ mod programs;
 mod restarts;
 mod settings;
 mod step;
+mod system;
 mod unit;
 
 pub use agent::{agent_steps, agent_unit};
@@ -25,6 +26,8 @@ pub use paths::Paths;
 pub use programs::{asset_steps, own_binary, services_run_from};
 pub use restarts::restarts;
 pub use step::{Contents, Service, Step};
+pub use system::{Action, Bytes, Job, Owner, PackageManager, System};
+pub use unit::{environment_line, escaped};
 
 use crate::base::Result;
 use crate::pki::CaName;

@@ -2,6 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
+use super::System;
 use crate::assets::Asset;
 use crate::base::Secret;
 use crate::pki::Profile;
@@ -58,6 +59,7 @@ pub enum Step {
         ctr: String,
     },
     Service(Service),
+    System(System),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -145,6 +147,7 @@ impl Step {
             Self::Sysctl { key, .. } => ("sysctl", key),
             Self::Image { archive, .. } => ("image", archive.rsplit('/').next().unwrap_or(archive)),
             Self::Service(service) => ("service", service.name),
+            Self::System(system) => system.label(),
         }
     }
 }

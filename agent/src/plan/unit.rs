@@ -76,7 +76,7 @@ impl Unit {
 }
 
 /// One word of a command line, in which systemd expands nothing.
-pub(super) fn escaped(word: &str) -> String {
+pub fn escaped(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=/.,:+@[]".contains(c)) {
         return word.to_owned();
     }
@@ -93,7 +93,7 @@ pub(super) fn escaped(word: &str) -> String {
 }
 
 /// One line of an `EnvironmentFile`.
-pub(super) fn environment_line(name: &str, value: &str) -> String {
+pub fn environment_line(name: &str, value: &str) -> String {
     let escape = |c: char| matches!(c, '"' | '\\' | '$' | '`').then_some('\\').into_iter().chain([c]);
     format!("{name}=\"{}\"\n", value.chars().flat_map(escape).collect::<String>())
 }

@@ -18,6 +18,9 @@ use crate::{Error, Names, Result};
 /// Far above any real hosts file, block lists included.
 const MAX_SIZE: u64 = 64 << 20;
 
+/// From the bytes of a hosts file to those that it should have.
+pub type Edit<'a> = &'a dyn Fn(&[u8]) -> Vec<u8>;
+
 /// What [`update`] found and did.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Outcome {
@@ -29,24 +32,30 @@ pub struct Outcome {
 
 /// Makes the block list `names`. Writers that lock the file with `flock`, as this does, never disturb each other.
 pub fn update(path: &Path, names: &Names) -> Result<Outcome> {
-    rewrite(path, Some(names)).map_err(|cause| Error::File { path: path.to_owned(), cause })
+    rewrite(path, Some(names), &|old| edit(old, Some(names)))
+        .map_err(|cause| Error::File { path: path.to_owned(), cause })
+}
+
+/// Changes a file that exists with the same care, by an edit of the caller's own.
+pub fn update_with(path: &Path, edit: Edit<'_>) -> Result<()> {
+    rewrite(path, None, edit).map(drop).map_err(|cause| Error::File { path: path.to_owned(), cause })
 }
 
 /// Takes the block out. Returns whether there was one.
 pub fn remove(path: &Path) -> Result<bool> {
-    match rewrite(path, None) {
+    match rewrite(path, None, &|old| edit(old, None)) {
         Ok(outcome) => Ok(outcome.written),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(false),
         Err(cause) => Err(Error::File { path: path.to_owned(), cause }),
     }
 }
 
-fn rewrite(path: &Path, names: Option<&Names>) -> io::Result<Outcome> {
+fn rewrite(path: &Path, names: Option<&Names>, edit: Edit<'_>) -> io::Result<Outcome> {
     for _ in 0..200 {
         let file = File::options().read(true).write(true).create(names.is_some()).mode(0o644).open(path)?;
         match file.try_lock() {
             Ok(()) => {
-                if let Some(outcome) = rewrite_locked(&file, names)? {
+                if let Some(outcome) = rewrite_locked(&file, names, edit)? {
                     return Ok(outcome);
                 }
             }
@@ -60,14 +69,14 @@ fn rewrite(path: &Path, names: Option<&Names>) -> io::Result<Outcome> {
 }
 
 /// `None` if a program that takes no lock changed the file meanwhile.
-fn rewrite_locked(file: &File, names: Option<&Names>) -> io::Result<Option<Outcome>> {
+fn rewrite_locked(file: &File, names: Option<&Names>, edit: Edit<'_>) -> io::Result<Option<Outcome>> {
     let metadata = file.metadata()?;
     if !metadata.is_file() || metadata.len() > MAX_SIZE {
         return Err(io::Error::other(format!("it is not a regular file of at most {} MiB", MAX_SIZE >> 20)));
     }
     let mut old = Vec::new();
     file.take(MAX_SIZE).read_to_end(&mut old)?;
-    let new = edit(&old, names);
+    let new = edit(&old);
     let conflicts = names.map(|names| conflicts(&old, names)).unwrap_or_default();
     let written = new != old;
     if written {

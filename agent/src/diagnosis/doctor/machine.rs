@@ -12,8 +12,8 @@ use super::{Finding, Patient};
 use crate::base::Error;
 use crate::diagnosis::Overview;
 use crate::diagnosis::overview::is_down;
-use crate::host::mounts;
-use crate::node::{Drift, Run, State};
+use crate::host::{Root, mounts};
+use crate::node::{Drift, Run, Scrubber, State};
 use crate::plan::paths::{ETCD_DATA, KUBERNETES, STATE};
 
 const LOG_LINES: usize = 8;
@@ -38,12 +38,16 @@ pub(super) fn state(overview: &Overview) -> Vec<Finding> {
 }
 
 pub(super) async fn examine(patient: &Patient<'_>) -> Vec<Finding> {
-    [services(patient).await, disks(patient), hosts_file(patient), drift(patient).await].into_iter().flatten().collect()
+    let services = services(patient.overview, patient.scrubber).await;
+    [services, disks(patient.root, &patient.boot.install_dir), hosts_file(patient), drift(patient).await]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
-async fn services(patient: &Patient<'_>) -> Vec<Finding> {
+pub(super) async fn services(overview: &Overview, scrubber: &Scrubber) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (name, state) in &patient.overview.services {
+    for (name, state) in &overview.services {
         let what = match state.has_crashed_within(RECENTLY) {
             true => format!("{name} has crashed, and its count of restarts is {}", state.restarts),
             false if state.is_running() => continue,
@@ -54,19 +58,18 @@ async fn services(patient: &Patient<'_>) -> Vec<Finding> {
         ));
         let finding =
             if is_down(state) { Finding::problem("service", error) } else { Finding::warning("service", error) };
-        findings.push(Finding { log: patient.scrubber.last_lines(name, LOG_LINES).await, ..finding });
+        findings.push(Finding { log: scrubber.last_lines(name, LOG_LINES).await, ..finding });
     }
-    if findings.is_empty() && !patient.overview.services.is_empty() {
-        findings.push(Finding::ok("service", format!("all {} are running", patient.overview.services.len())));
+    if findings.is_empty() && !overview.services.is_empty() {
+        findings.push(Finding::ok("service", format!("all {} are running", overview.services.len())));
     }
     findings
 }
 
-fn disks(patient: &Patient<'_>) -> Vec<Finding> {
+pub(super) fn disks(root: &Root, install_dir: &str) -> Vec<Finding> {
     let mounts = mounts::all().unwrap_or_default();
-    let folders =
-        [STATE, KUBERNETES, &patient.boot.install_dir, ETCD_DATA, "/var/lib/kubelet", "/var/lib/containerd", "/run"];
-    let holders = folders.iter().filter_map(|folder| mounts::holding(&mounts, &patient.root.follow(folder)));
+    let folders = [STATE, KUBERNETES, install_dir, ETCD_DATA, "/var/lib/kubelet", "/var/lib/containerd", "/run"];
+    let holders = folders.iter().filter_map(|folder| mounts::holding(&mounts, &root.follow(folder)));
     let points: BTreeSet<_> = holders.map(|mount| (&mount.point, mount.read_only)).collect();
     points.into_iter().filter_map(|(point, is_read_only)| disk(point, is_read_only)).collect()
 }

@@ -41,19 +41,19 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn ok(check: &'static str, message: impl Into<String>) -> Self {
+    pub fn ok(check: &'static str, message: impl Into<String>) -> Self {
         Self { check, level: Level::Ok, message: message.into(), fix: None, log: Vec::new() }
     }
 
-    fn problem(check: &'static str, error: Error) -> Self {
+    pub fn problem(check: &'static str, error: Error) -> Self {
         Self { level: Level::Problem, fix: error.fix, ..Self::ok(check, error.message) }
     }
 
-    fn warning(check: &'static str, error: Error) -> Self {
+    pub fn warning(check: &'static str, error: Error) -> Self {
         Self { level: Level::Warning, ..Self::problem(check, error) }
     }
 
-    fn of(check: &'static str, outcome: Result<String>) -> Self {
+    pub fn of(check: &'static str, outcome: Result<String>) -> Self {
         outcome.map_or_else(|error| Self::problem(check, error), |message| Self::ok(check, message))
     }
 }
@@ -89,8 +89,14 @@ pub async fn examine(
     findings
 }
 
+/// What needs no boot config: the state, the services, and the disks, among them that of `install_dir`.
+pub async fn examine_host(root: &Root, overview: &Overview, scrubber: &Scrubber, install_dir: &str) -> Vec<Finding> {
+    let services = machine::services(overview, scrubber).await;
+    [machine::state(overview), services, machine::disks(root, install_dir)].into_iter().flatten().collect()
+}
+
 /// Compares this machine's clock with the `Date` of an answer that has just come from `whom`.
-fn clock(whom: &str, response: &Response) -> Option<Finding> {
+pub fn clock(whom: &str, response: &Response) -> Option<Finding> {
     let date = response.headers().get(reqwest::header::DATE)?.to_str().ok()?;
     let (theirs, ours) = (SystemTime::from(OffsetDateTime::parse(date, &Rfc2822).ok()?), SystemTime::now());
     let (skew, side) =

@@ -1,0 +1,88 @@
+//! Units of any type, and commands that follow a change.
+
+use futures_util::future::join_all;
+
+use crate::apply::{Applier, Change};
+use crate::base::{Error, Result};
+use crate::host::{command, systemd};
+use crate::plan::{Action, Job, Step};
+
+/// Holds a file for each unit that has had its start in this boot: systemd forgets one that has ended.
+const STARTED: &str = "/run/keelson/started";
+
+pub(super) async fn apply(applier: &Applier<'_>, steps: &[Step]) -> Result<()> {
+    let jobs = steps.iter().filter_map(|step| Some((step, step.job()?)));
+    let jobs = jobs.filter(|(_, job)| job.program.is_none_or(|program| command::find(program).is_some()));
+    if !applier.dry_run && jobs.clone().any(|(_, job)| applier.owes_restart(&job.name)) {
+        systemd::reload().await?;
+    }
+    let outcomes = join_all(jobs.map(async |(step, job)| {
+        let change = match job.action {
+            Action::Run(words) => run(applier, job, words).await?,
+            _ => unit(applier, job).await.map_err(|error| {
+                error.context(format_args!("{} has failed", job.name)).fix(format!("see `journalctl -u {}`", job.name))
+            })?,
+        };
+        applier.note(step, change);
+        Ok(())
+    }));
+    Error::worst(outcomes.await.into_iter().filter_map(Result::err).collect()).map_or(Ok(()), Err)
+}
+
+async fn run(applier: &Applier<'_>, job: &Job, words: &[&str]) -> Result<Option<Change>> {
+    let Some(input) = applier.journal.borrow().owed(&job.name) else { return Ok(None) };
+    if let (false, [program, arguments @ ..]) = (applier.dry_run, words) {
+        if let Err(error) = command::run(program, arguments).await {
+            applier.report.warn(error.on_one_line());
+        }
+        settle(applier, job)?;
+    }
+    Ok(Some(Change::because(format!("run, as {input} changed"))))
+}
+
+async fn unit(applier: &Applier<'_>, job: &Job) -> Result<Option<Change>> {
+    let shown = command::run("systemctl", &["show", "--property=ActiveState,UnitFileState", "--", &job.name]).await?;
+    let is = |state: &str| shown.lines().any(|line| line.split_once('=').is_some_and(|(_, value)| value == state));
+    let systemctl = async |verb: &str| match applier.dry_run {
+        true => Ok(()),
+        false => command::run("systemctl", &[verb, "--", &job.name]).await.map(drop),
+    };
+    let is_up = is("active") || is("activating");
+    if job.action == Action::TurnOff {
+        if is("enabled") {
+            systemctl("disable").await?;
+        }
+        if is_up {
+            systemctl("stop").await?;
+        }
+        return Ok((is_up || is("enabled")).then(|| Change::because("to be off")));
+    }
+
+    let mut reason = None;
+    if is("disabled") {
+        systemctl("enable").await?;
+        reason = Some("not enabled".to_owned());
+    }
+    let (mark, owed) = (format!("{STARTED}/{}", job.name), applier.journal.borrow().owed(&job.name));
+    let has_had_its_turn = job.action == Action::StartEachBoot && !is("failed") && applier.root.follow(&mark).exists();
+    if owed.is_none() && (is("active") || has_had_its_turn) {
+        return Ok(reason.map(Change::because));
+    }
+    if !applier.dry_run {
+        // Stopped and settled first, so that a start which outlasts this attempt is joined by the next, not cut short.
+        if owed.is_some() && is_up {
+            systemctl("stop").await?;
+        }
+        applier.root.remove(&mark)?;
+        settle(applier, job)?;
+        tracing::info!("starting {}", job.name);
+        systemctl("start").await?;
+        applier.root.write(&mark, b"", 0o644)?;
+    }
+    Ok(Some(Change::because(owed.map_or("not started".into(), |input| format!("start, as {input} changed")))))
+}
+
+fn settle(applier: &Applier<'_>, job: &Job) -> Result<()> {
+    applier.journal.borrow_mut().settle(&job.name);
+    applier.save_journal()
+}

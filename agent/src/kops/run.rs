@@ -1,0 +1,139 @@
+//! A run: attempts until one succeeds or time is up, and what `status` and the console are told of them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::sources::Sources;
+use crate::apply::Report;
+use crate::base::{Digest, Error, Result, timestamp};
+use crate::host::Root;
+use crate::identity::Overrides;
+use crate::net::Backoff;
+use crate::node::{State, Status, tell_the_machine};
+use crate::plan::paths::BOOT_CONFIG;
+
+pub(super) const STRAY_FIX: &str = "move it away, or list it under `fileAssets` in kOps' spec";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Goal {
+    /// The configuration that a boot config names; with none, that of the node's own.
+    Up(Option<String>),
+    /// The configuration that the node has.
+    Repair,
+    /// A dry repair for another's report, to which an ageing certificate is no drift.
+    Survey,
+}
+
+pub struct Run {
+    pub(super) goal: Goal,
+    pub(super) root: Root,
+    pub(super) overrides: Overrides,
+    pub(super) dry_run: bool,
+    /// In place of the cache that the node has.
+    pub(super) cache: Option<String>,
+    /// Nobody may be watching but through the console.
+    pub(super) is_unattended: bool,
+    pub(super) sources: Sources,
+    pub(super) status: RefCell<Status>,
+    stages: RefCell<BTreeSet<&'static str>>,
+    /// Whether the run has got as far as changing what is in use.
+    pub(super) has_begun: Cell<bool>,
+    pub report: Report,
+}
+
+impl Run {
+    pub fn new(goal: Goal, root: Root, overrides: Overrides, dry_run: bool) -> Result<Self> {
+        // The one plan's files would be removed as the other's leftovers.
+        if root.follow(BOOT_CONFIG).exists() {
+            return Err(Error::invalid(format!(
+                "this is a node of keelson's own, by {BOOT_CONFIG}, and cannot be kOps' too"
+            ))
+            .fix("use a new server"));
+        }
+        let report = if goal == Goal::Survey { Report::quiet() } else { Report::default() };
+        Ok(Self {
+            status: RefCell::new(Status::load(&root).ok().flatten().unwrap_or_default()),
+            goal,
+            root,
+            overrides,
+            dry_run,
+            cache: None,
+            is_unattended: false,
+            sources: Sources::new()?,
+            stages: RefCell::default(),
+            has_begun: Cell::new(false),
+            report: report.with_stray_fix(STRAY_FIX),
+        })
+    }
+
+    /// Returns the hash of the configuration. A passing error is tried again until `limit` has gone by.
+    pub async fn within(&self, limit: Duration) -> Result<Digest> {
+        let (started, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(250), Duration::from_secs(3)));
+        loop {
+            let error = match self.attempt().await {
+                Ok(revision) => {
+                    self.tell(State::Ready, "", None);
+                    return Ok(revision);
+                }
+                Err(error) => in_kops_terms(error),
+            };
+            let is_last = !error.is_passing() || started.elapsed() >= limit;
+            let state =
+                if !error.is_passing() || (is_last && !self.is_unattended) { State::Failed } else { State::Waiting };
+            let is_news = self.tell(state, &error.message, error.fix.as_deref());
+            if is_last {
+                return Err(error);
+            }
+            if is_news {
+                tracing::warn!("waiting: {error}");
+            }
+            sleep(backoff.next_delay()).await;
+        }
+    }
+
+    /// Each stage is told once, so an error stays on show until an attempt gets further. A ready node stays ready.
+    pub(super) fn progress(&self, doing: &'static str) {
+        let is_ready = self.status.borrow().state == State::Ready;
+        if self.stages.borrow_mut().insert(doing) && !is_ready && self.root.is_live() && !self.dry_run {
+            tracing::info!("{doing}");
+            self.tell(State::Waiting, doing, None);
+        }
+    }
+
+    /// Returns whether this is news.
+    pub(super) fn tell(&self, mut state: State, reason: &str, fix: Option<&str>) -> bool {
+        let (mut status, mut reason) = (self.status.borrow_mut(), reason.to_owned());
+        if status.state == State::Ready && state != State::Ready && !self.has_begun.get() {
+            (state, reason) = (State::Ready, format!("unchanged, since the last run failed: {reason}"));
+        }
+        let is_news = (status.state, &status.reason) != (state, &reason);
+        if status.since.is_none() || status.state != state || (is_news && state != State::Ready) {
+            status.since = Some(timestamp());
+        }
+        (status.state, status.reason, status.fix) = (state, reason, fix.map(str::to_owned));
+        if !self.dry_run {
+            status.record(&self.root);
+            if self.is_unattended {
+                tell_the_machine(&status.headline());
+            }
+        }
+        is_news
+    }
+}
+
+/// The code that is shared with keelson's own clusters gives fixes which a user of kOps cannot follow.
+pub(super) fn in_kops_terms(error: Error) -> Error {
+    let says = |words: &[&str]| error.fix.as_ref().is_some_and(|fix| words.iter().any(|word| fix.contains(word)));
+    if says(&["trust.certificates"]) {
+        error.fix("add the server's CA to those that the node's image trusts")
+    } else if says(&["proxy.noProxy", "proxy.url"]) {
+        error.fix("check `egressProxy` in kOps' spec")
+    } else if says(&["cluster.yaml", "cluster.secrets", "keelson publish"]) {
+        error.fix("check kOps' spec, its state store and its file repository")
+    } else {
+        error
+    }
+}

@@ -13,8 +13,8 @@ mod prune;
 mod report;
 mod services;
 mod strays;
-mod timings;
 mod system;
+mod timings;
 
 use std::cell::RefCell;
 use std::path::PathBuf;

@@ -73,7 +73,7 @@ impl World {
         let mut random = Rng::with_seed(seed);
         let start = if random.u32(..4) == 0 { Start::Manual } else { Start::Automatic };
         let updates = Updates { start, workers: random.u16(1..4), ..Updates::default() };
-        let revisions = vec![Revision { minor: 33, kills: None, needs_drain: false }];
+        let revisions = vec![Revision { minor: random.u32(33..35), kills: None, needs_drain: false }];
         let nodes = vec![Node::default(); GROUPS.len()];
         Self {
             random,
@@ -295,7 +295,7 @@ fn each_broken_rule_is_caught() {
 #[test]
 fn a_node_that_failed_and_could_not_go_back_keeps_the_rollout_halted() {
     let mut world = World::new(1, None);
-    world.revisions.push(Revision { minor: 33, kills: Some("masters"), needs_drain: false });
+    world.revisions.push(Revision { kills: Some("masters"), ..world.revisions[0] });
     world.command = Some(Command::Start);
     for _ in 0..3000 {
         world.tick().unwrap();

@@ -85,6 +85,13 @@ fn other_keelson(fleet: &Fleet, name: &str, contents: &[u8]) -> Value {
     json!({"urls": [url], "sha256": keelson::base::Digest::of(contents)})
 }
 
+/// All of its workers may be updated at once.
+fn rolling_fleet(workers: usize) -> Fleet {
+    let cloud = Cloud::private(Service::OPENSTACK, CloudOptions::default());
+    let credentials = cloud.password();
+    Fleet::boot_with(cloud, &credentials, workers, json!({"updates": {"start": "automatic", "workers": workers}}))
+}
+
 fn daemons_binary(host: &Host) -> String {
     host.sh("sha256sum </proc/$(systemctl show --value -p MainPID keelson)/exe").ok()[..64].into()
 }
@@ -176,11 +183,9 @@ fn kubernetes_etcd_containerd_and_keelson_are_upgraded_under_traffic() {
 
 #[test]
 #[ignore = "long suite"]
-fn a_bad_revision_reaches_one_node_which_heals_itself_and_a_power_cut_only_delays_a_good_one() {
+fn a_bad_revision_reaches_one_node_which_heals_itself() {
     let _turn = alone();
-    let cloud = Cloud::private(Service::OPENSTACK, CloudOptions::default());
-    let credentials = cloud.password();
-    let fleet = Fleet::boot_with(cloud, &credentials, 2, json!({"updates": {"start": "automatic", "workers": 2}}));
+    let fleet = rolling_fleet(2);
     let good = fleet.deployment.operator.read("cluster.yaml");
     let (master, last) = (&fleet.masters[0].host, &fleet.masters[2].host);
     let own_binary = daemons_binary(master);
@@ -224,16 +229,25 @@ fn a_bad_revision_reaches_one_node_which_heals_itself_and_a_power_cut_only_delay
     fleet.wait_until_whole();
     assert_eq!(daemons_binary(master), own_binary);
     fleet.keelson(&["rollback", "1", "--wait", "--timeout", "10m"]).ok();
-    fleet.deployment.operator.write("cluster.yaml", &good);
     master.wait_for_status("no failure", |status| !status["problems"].to_string().contains("failed"));
+}
+
+#[test]
+#[ignore = "long suite"]
+fn a_power_cut_only_delays_a_rollout_and_a_sick_master_or_an_absent_worker_does_not_stop_one() {
+    let _turn = alone();
+    let fleet = rolling_fleet(1);
+    let (master, last) = (&fleet.masters[0].host, &fleet.masters[2].host);
 
     // The second master stops with its new files written, and etcd neither old nor new.
     let (assert_mark, victim) = (fleet.leave_mark("before-the-cut"), &fleet.masters[1].host);
-    let hold = "[Service]\nExecStartPre=/bin/sh -c 'touch /held; sleep 1000'\nTimeoutStartSec=infinity\n";
+    let hold = "[Service]\nExecStartPre=/bin/sleep 1000\nTimeoutStartSec=infinity\n";
     victim.write("/run/systemd/system/etcd.service.d/hold.conf", hold);
     let components = json!({"etcd": {"flags": {"snapshot-count": "9000"}}, "kube-apiserver": {"flags": {"v": "1"}}});
     let revision = publish(&fleet, json!({"components": components}), &["--output", "json"]).json()["revision"].take();
-    eventually("the update to reach its etcd", 2 * PATIENCE, || victim.sh("test -e /held").result());
+    eventually("the update to reach its etcd", 2 * PATIENCE, || {
+        victim.sh("systemctl show -p SubState etcd | grep start-pre").result()
+    });
     victim.cut_power();
     std::thread::sleep(keelson_tests::seconds(45));
     assert_ne!(last.sh("keelson status --output json").json()["revision"], revision, "it went on without the second");
@@ -260,7 +274,7 @@ fn a_bad_revision_reaches_one_node_which_heals_itself_and_a_power_cut_only_delay
     assert!(written(last) < written(master));
 
     // A worker that is off is left out, and follows when it is back.
-    let sleeper = &fleet.workers[1].host;
+    let sleeper = &fleet.workers[0].host;
     sleeper.cut_power();
     let published = publish(&fleet, json!({"files": [{"path": "/etc/motd", "content": "news"}]}), &["--wait"]);
     assert!(

@@ -67,7 +67,7 @@ fn summary(changes: &[String]) -> String {
     let shown = fields.collect::<Vec<_>>().join(", ");
     match changes.len() {
         0 => "none in cluster.yaml".into(),
-        ..=MOST_FIELDS_SHOWN => shown,
+        1..=MOST_FIELDS_SHOWN => shown,
         count => format!("{shown}, and {} more", count - MOST_FIELDS_SHOWN),
     }
 }

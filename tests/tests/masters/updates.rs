@@ -129,7 +129,7 @@ fn kubernetes_etcd_containerd_and_keelson_are_upgraded_under_traffic() {
     eventually("a drain to be refused", 3 * PATIENCE, || {
         let shown = fleet.keelson(&["rollout"]);
         assert!(!shown.stdout.contains("halted"), "{shown}");
-        if shown.stdout.contains("disruption budget") { Ok(eprintln!("{}", shown.stdout)) } else { Err(shown) }
+        if shown.stdout.contains("disruption budget") { Ok(()) } else { Err(shown) }
     });
     assert_eq!(pods(), before);
     master.kubectl("patch poddisruptionbudget web --type merge -p '{\"spec\": {\"minAvailable\": 1}}'").ok();

@@ -39,6 +39,7 @@ fn a_sound_node_fits_one_screen_satisfies_doctor_and_serves_metrics() {
         assert!(host.sh("runuser -u nobody -- keelson status").ok().contains("expiry"));
     }
 
+    site.master().sh("keelson etcd backup").ok();
     let metrics = site.master().sh("curl -fsS http://127.0.0.1:7473/metrics").ok();
     assert!(metrics.contains("keelson_state{state=\"ready\"} 1"), "{metrics}");
     let alerts = repository("packaging/prometheus/alerts.yaml");

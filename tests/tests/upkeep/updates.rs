@@ -1,6 +1,6 @@
 //! Rollouts and restores with one master, whose API is gone whenever its update fails.
 
-use keelson_tests::{Lab, PATIENCE, eventually};
+use keelson_tests::{Lab, PATIENCE, eventually, run};
 use serde_json::{Value, json};
 
 use crate::site::{Site, alone, invocations, restarted_since, shared, wait_for_output};
@@ -89,4 +89,41 @@ fn a_run_by_hand_replaces_running_programs_and_restarts_only_their_readers() {
         assert!(refusal.contains("it changed nothing") && refusal.contains(words), "{refusal}");
         assert_eq!(restarted_since(master, &before), [""; 0]);
     }
+}
+
+#[test]
+#[ignore = "long suite"]
+fn a_paused_rollout_stays_where_it_is_and_a_file_is_restored_sealed_or_plain() {
+    let site = shared();
+    let (master, files) = (site.master(), site.read("cluster.yaml")["files"].take());
+    let rollout = |action| site.operator.keelson(&["rollout", action, "--timeout", "5m"]).ok();
+    // It holds the master's turn open.
+    master.sh("systemd-run -u holder flock /var/lib/keelson sleep 300").ok();
+    site.publish(json!({"files": [files[0], {"path": "/etc/paused", "content": ""}]}));
+    assert!(rollout("start").contains("preparing"));
+    assert!(rollout("pause").contains("paused"));
+    master.sh("systemctl stop holder; sleep 10; test ! -e /etc/paused").ok();
+    rollout("start");
+    rollout("wait");
+    site.worker().sh("test -e /etc/paused").ok();
+    site.apply(json!({"files": files}));
+
+    master.kubectl("create configmap in-the-file").ok();
+    let sealed = format!("/var/backups/keelson/{}.age", master.sh("keelson etcd backup").ok().trim());
+    let mut opening = site.operator.command("age".as_ref());
+    opening
+        .args(["--decrypt", "--identity", "cluster.recovery", "--output"])
+        .arg(site.operator.dir().join("snapshot.db"));
+    run(opening.arg(master.disk().join(&sealed[1..])), b"").ok();
+    master
+        .sh_with_input("cat >/root/snapshot.db", std::fs::read(site.operator.dir().join("snapshot.db")).unwrap())
+        .ok();
+    master.write("/root/cluster.recovery", &site.operator.read("cluster.recovery"));
+    master.kubectl("delete configmap in-the-file").ok();
+    for source in [format!("{sealed} --key /root/cluster.recovery"), "/root/snapshot.db".into()] {
+        master.sh(&format!("keelson etcd restore {source} --yes; rm -r /var/lib/etcd/member.before-*")).ok();
+        master.kubectl("delete configmap in-the-file").ok();
+    }
+    master.sh("rm /root/cluster.recovery /root/snapshot.db").ok();
+    site.wait_until_ready();
 }

@@ -5,7 +5,6 @@ use std::net::Ipv4Addr;
 
 use super::{Desired, network_policy};
 use crate::base::{Digest, Result, Version};
-use crate::host::own_digest;
 use crate::identity::Identity;
 use crate::plan::{self, Machine, Node, Paths, Step, no_proxy_list};
 use crate::spec::{Arch, AssetName, Drain, PerArch, Role};
@@ -30,11 +29,9 @@ impl Impact {
     pub fn on_group(old: Side<'_>, new: Side<'_>, group: &str) -> Result<Self> {
         let (before, after) = (&old.0.spec, &new.0.spec);
         let is_master = after.groups.get(group).is_some_and(|group| group.role == Role::ControlPlane);
-        // A revision that names no keelson leaves the node with the one that it has.
-        let running = match before.assets.get(&AssetName::Keelson).and_then(|pinned| pinned.for_arch(Arch::OWN)) {
-            Some(download) => download.sha256,
-            None => own_digest()?,
-        };
+        // A revision that names no keelson leaves the node with the one that it has, which may be any.
+        let pinned = before.assets.get(&AssetName::Keelson).and_then(|pinned| pinned.for_arch(Arch::OWN));
+        let running = pinned.map_or(Digest([0; 32]), |download| download.sha256);
         let (old_plan, new_plan) = (outline(old, group, running)?, outline(new, group, running)?);
         if old_plan.is_empty() {
             return Ok(Self::default());

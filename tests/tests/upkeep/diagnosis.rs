@@ -47,7 +47,8 @@ fn a_sound_node_fits_one_screen_satisfies_doctor_and_serves_metrics() {
     let rules = std::fs::read_to_string(alerts).unwrap();
     let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     for name in words.filter(|word| word.starts_with("keelson_")) {
-        assert!(metrics.contains(&format!("\n{name}{{")) || name == "keelson_problem", "{name}: {metrics}");
+        let is_served = ["{", " "].iter().any(|next| metrics.contains(&format!("\n{name}{next}")));
+        assert!(is_served || name == "keelson_problem", "{name}: {metrics}");
     }
 }
 

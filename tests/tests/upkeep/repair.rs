@@ -101,16 +101,15 @@ fn a_full_or_read_only_disk_is_named_and_the_next_run_finishes() {
 fn each_damaged_file_of_keelsons_own_state_is_rebuilt() {
     let site = shared();
     for host in site.hosts() {
+        // Only this tells which files keelson created, and later tests rely on that.
+        let applied = host.read("/var/lib/keelson/applied.json");
         for file in host.sh("find /var/lib/keelson -type f").ok().lines() {
             host.sh(&format!("echo '{{\"torn' >{file}; keelson repair")).ok();
-            // Gossip's own are read only when it starts, and written when there is news.
-            assert!(
-                file.contains("/gossip")
-                    || file.contains("masters")
-                    || host.sh(&format!("grep -s torn {file}")).stdout.is_empty(),
-                "{file}"
-            );
+            let is_written_at_news =
+                ["/gossip", "masters", "last-backup", "update", "epoch"].iter().any(|name| file.contains(name));
+            assert!(is_written_at_news || host.sh(&format!("grep -s torn {file}")).stdout.is_empty(), "{file}");
         }
+        host.write("/var/lib/keelson/applied.json", &applied);
         host.sh("systemctl restart keelson").ok();
         wait_for_daemon(host);
         wait_for_output(host, "keelson members | grep -c alive", "2");

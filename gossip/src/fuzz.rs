@@ -60,6 +60,8 @@ pub fn hosts_file(input: &[u8]) {
     let edited = hosts::edit(input, Some(&names));
     assert_eq!(hosts::edit(&edited, Some(&names)), edited, "a second pass changes it");
     assert_eq!(hosts::conflicts(&edited, &names), hosts::conflicts(input, &names));
+    let valid: Names = names.into_iter().filter(|(name, _)| name::is_valid(name)).collect();
+    assert_eq!(hosts::listed(&edited), valid);
 
     let after = lines(&edited);
     let markers: Vec<usize> = (0..after.len()).filter(|index| marker(after[*index]).is_some()).collect();

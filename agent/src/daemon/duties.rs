@@ -29,6 +29,14 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
 /// What the node knows of itself, once it is part of the cluster.
 pub(super) type Knowledge = watch::Receiver<Option<Arc<Known>>>;
 
+pub(super) async fn once_known(knowledge: &mut Knowledge) -> Arc<Known> {
+    match knowledge.wait_for(Option::is_some).await.ok().and_then(|known| known.clone()) {
+        Some(known) => known,
+        // The daemon is stopping.
+        None => std::future::pending().await,
+    }
+}
+
 enum Standing {
     /// Not even a boot config.
     Nobody,

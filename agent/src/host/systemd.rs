@@ -12,6 +12,9 @@ use crate::base::Result;
 const PROPERTIES: &str =
     "Id,ActiveState,LoadState,NeedDaemonReload,NRestarts,ActiveEnterTimestampMonotonic,ActiveExitTimestampMonotonic";
 
+/// A wrong flag or file ends a service well within this time.
+const PROBATION: Duration = Duration::from_secs(2);
+
 #[derive(Debug, Clone, Default)]
 pub struct UnitState {
     /// `active`, `activating`, `inactive`, `failed` and so on.
@@ -28,6 +31,10 @@ pub struct UnitState {
 impl UnitState {
     pub fn is_running(&self) -> bool {
         self.active == "active"
+    }
+
+    pub fn is_steady(&self) -> bool {
+        self.is_running() && !self.has_crashed_within(PROBATION)
     }
 
     /// A service that fails at once is `active` for a moment each time.
@@ -59,6 +66,19 @@ pub async fn states(services: &[&str]) -> Result<BTreeMap<String, UnitState>> {
         (value("Id=").trim_end_matches(".service").to_owned(), state)
     };
     Ok(shown.split("\n\n").map(state).collect())
+}
+
+/// The first that does not stay up. If one has only just started, it says so to `waiting` and gives it time to crash.
+pub async fn first_unsteady(services: &[String], waiting: impl FnOnce()) -> Result<Option<(String, UnitState)>> {
+    let services: Vec<_> = services.iter().map(String::as_str).collect();
+    let mut found = states(&services).await?;
+    let youngest = found.values().filter_map(|state| state.started).min();
+    if let Some(rest) = youngest.and_then(|age| PROBATION.checked_sub(age)) {
+        waiting();
+        tokio::time::sleep(rest).await;
+        found = states(&services).await?;
+    }
+    Ok(found.into_iter().find(|(_, state)| !state.is_steady()))
 }
 
 /// Remembers what [`states`] said of services that run steadily, which spares a process at each look.

@@ -23,8 +23,6 @@ use crate::identity::Identity;
 use crate::node::lock;
 use crate::plan::{Step, System};
 
-/// A wrong flag or file ends a service well within this time.
-const PROBATION: Duration = Duration::from_secs(2);
 /// How long a node that has its configuration waits for a newer one.
 const BRIEF_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -251,19 +249,8 @@ impl Attempt<'_> {
             return Ok(());
         }
         let names = self.run.status.borrow().services.clone();
-        let names: Vec<_> = names.iter().map(String::as_str).collect();
-        let mut states = systemd::states(&names).await?;
-        let youngest = states.values().filter_map(|state| state.started).min();
-        if let Some(rest) = youngest.and_then(|age| PROBATION.checked_sub(age)) {
-            tokio::time::sleep(rest).await;
-            states = systemd::states(&names).await?;
-        }
-        let Some((name, _)) =
-            states.iter().find(|(_, state)| !state.is_running() || state.has_crashed_within(PROBATION))
-        else {
-            return Ok(());
-        };
-        let last_words = self.last_words(name).await.map(|line| format!("; it last said: {line}")).unwrap_or_default();
+        let Some((name, _)) = systemd::first_unsteady(&names, || {}).await? else { return Ok(()) };
+        let last_words = self.last_words(&name).await.map(|line| format!("; it last said: {line}")).unwrap_or_default();
         Err(Error::passing(format!("{name} does not stay up{last_words}")).fix(format!("see `journalctl -u {name}`")))
     }
 }

@@ -19,8 +19,6 @@ use crate::spec::Cni;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough for the proxy to start, and for a kubelet that cannot run to crash.
 const API_PATIENCE: Duration = Duration::from_secs(5);
-/// A wrong flag or file ends a service well within this time.
-const PROBATION: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(150);
 
 pub(super) struct Checks<'a> {
@@ -83,18 +81,11 @@ impl Checks<'_> {
     /// Catches a service that started, and has crashed while the others were awaited.
     pub async fn all_running(&self) -> Result<()> {
         let services = self.run.announcer.status.borrow().services.clone();
-        let services: Vec<_> = services.iter().map(String::as_str).collect();
-        let mut states = systemd::states(&services).await?;
-        let youngest = states.values().filter_map(|state| state.started).min();
-        if let Some(rest) = youngest.and_then(|age| PROBATION.checked_sub(age)) {
-            self.run.announcer.stopwatch.stage("seeing that the services stay up");
-            sleep(rest).await;
-            states = systemd::states(&services).await?;
-        }
-        match states.iter().find(|(_, state)| !state.is_running() || state.has_crashed_within(PROBATION)) {
+        let waiting = || self.run.announcer.stopwatch.stage("seeing that the services stay up");
+        match systemd::first_unsteady(&services, waiting).await? {
             Some((service, state)) => {
                 let how = if state.restarts > 0 { "crashing" } else { &state.active };
-                Err(unhealthy(&self.run.root, service, Error::passing(format!("it is {how}"))).await)
+                Err(unhealthy(&self.run.root, &service, Error::passing(format!("it is {how}"))).await)
             }
             None => Ok(()),
         }
@@ -129,8 +120,8 @@ async fn within(limit: Duration, check: impl AsyncFn() -> Result<()>) -> Result<
 }
 
 async fn unhealthy(root: &Root, service: &str, cause: Error) -> Error {
-    let is_steady = |state: &systemd::UnitState| state.is_running() && !state.has_crashed_within(PROBATION);
-    let is_running = systemd::states(&[service]).await.is_ok_and(|states| states.values().all(is_steady));
+    let is_running =
+        systemd::states(&[service]).await.is_ok_and(|states| states.values().all(systemd::UnitState::is_steady));
     let last_words = if is_running { None } else { Scrubber::last_words(root, service).await };
     let last_words = last_words.map(|line| format!("; it last said: {line}")).unwrap_or_default();
     Error::passing(format!("{service} is not ready: {}{last_words}", cause.message))

@@ -12,7 +12,7 @@ const END: &str = "# END keelson";
 /// A marker without its partner is dropped alone, because nobody can tell whose the lines beside it are.
 /// Invalid names are left out.
 pub fn edit(file: &[u8], names: Option<&Names>) -> Vec<u8> {
-    let (lines, old_place) = outside(file);
+    let Parts { outside: lines, place: old_place, .. } = split(file);
     // The block stays where it is, unless that is above `localhost`: lines below the block move
     // with every change, and a reader could miss one in passing.
     let is_localhost = |line: &&[u8]| definitions(line).any(|(name, _)| name.eq_ignore_ascii_case("localhost"));
@@ -31,9 +31,21 @@ pub fn edit(file: &[u8], names: Option<&Names>) -> Vec<u8> {
 
 /// The lines outside the block that give one of `names` an address which the block does not.
 pub fn conflicts(file: &[u8], names: &Names) -> Vec<(String, IpAddr)> {
-    let all =
-        outside(file).0.into_iter().flat_map(definitions).map(|(name, address)| (name.to_ascii_lowercase(), address));
+    let all = split(file)
+        .outside
+        .into_iter()
+        .flat_map(definitions)
+        .map(|(name, address)| (name.to_ascii_lowercase(), address));
     all.filter(|(name, address)| names.get(name).is_some_and(|ours| !ours.contains(address))).collect()
+}
+
+/// What the block lists.
+pub fn listed(file: &[u8]) -> Names {
+    let mut names = Names::new();
+    for (name, address) in split(file).inside.into_iter().flat_map(definitions) {
+        names.entry(name.to_ascii_lowercase()).or_default().push(address);
+    }
+    names
 }
 
 fn block(names: &Names) -> String {
@@ -44,9 +56,16 @@ fn block(names: &Names) -> String {
     block + END + "\n"
 }
 
-/// Other owners' lines, and how many of them stand above the first whole block.
-fn outside(file: &[u8]) -> (Vec<&[u8]>, Option<usize>) {
-    let mut lines = Vec::new();
+struct Parts<'a> {
+    /// Other owners' lines.
+    outside: Vec<&'a [u8]>,
+    inside: Vec<&'a [u8]>,
+    /// How many of the others' lines stand above the first whole block.
+    place: Option<usize>,
+}
+
+fn split(file: &[u8]) -> Parts<'_> {
+    let (mut lines, mut inside) = (Vec::new(), Vec::new());
     let (mut begun, mut place) = (None, None);
     for line in file.split_inclusive(|byte| *byte == b'\n') {
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
@@ -55,11 +74,11 @@ fn outside(file: &[u8]) -> (Vec<&[u8]>, Option<usize>) {
         } else if !text.eq_ignore_ascii_case(END.as_bytes()) {
             lines.push(line);
         } else if let Some(start) = begun.take() {
-            lines.truncate(start);
+            inside.extend(lines.drain(start..));
             place.get_or_insert(start);
         }
     }
-    (lines, place)
+    Parts { outside: lines, inside, place }
 }
 
 fn definitions(line: &[u8]) -> impl Iterator<Item = (&str, IpAddr)> {

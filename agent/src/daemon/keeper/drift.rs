@@ -4,10 +4,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use crate::base::Result;
-use crate::daemon::duties::Knowledge;
+use crate::daemon::duties::{Knowledge, once_known};
 use crate::host::{Root, Saved};
 use crate::node::{Drift, Goal, Known, Run, Sessions, Trouble, Vitals};
 use crate::spec::DriftAction;
@@ -58,10 +58,7 @@ pub(super) async fn watch_store(root: &Root, sessions: &Sessions, mut knowledge:
 async fn after_interval(knowledge: &mut Knowledge, longest: Duration) -> Arc<Known> {
     let start = Instant::now();
     loop {
-        let Some(known) = knowledge.borrow_and_update().clone() else {
-            sleep(Duration::from_secs(1)).await;
-            continue;
-        };
+        let known = once_known(knowledge).await;
         let end = start + known.desired.revision.spec.drift.interval.0.min(longest);
         if !matches!(timeout_at(end, knowledge.changed()).await, Ok(Ok(()))) {
             return known;

@@ -24,7 +24,7 @@ pub(super) async fn keep(root: &Root, sessions: &Sessions, knowledge: &Knowledge
         Vitals::update(root, |vitals| vitals.ready_by = own_digest().ok());
         tokio::select! {
             () = until_left_unready(root) => tracing::info!("taking over, since the node is not ready any more"),
-            never = renewal::keep(root, sessions, knowledge) => match never {},
+            never = renewal::keep(root, sessions, knowledge.clone()) => match never {},
             never = drift::watch(root, sessions, knowledge.clone()) => match never {},
             never = drift::watch_store(root, sessions, knowledge.clone()) => match never {},
         }

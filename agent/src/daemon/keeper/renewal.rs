@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 use tokio::time::{sleep, timeout};
 
 use crate::base::{Error, Result};
-use crate::daemon::duties::Knowledge;
+use crate::daemon::duties::{Knowledge, once_known};
 use crate::host::Root;
 use crate::kube::{Kube, Lease};
 use crate::node::{Goal, Known, Run, Sessions, Status, Trouble};
@@ -22,15 +22,12 @@ const LOOKS_PER_LIFETIME: u32 = 100;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LEASE: &str = "keelson-renewal";
 
-pub(super) async fn keep(root: &Root, sessions: &Sessions, knowledge: &Knowledge) -> Infallible {
+pub(super) async fn keep(root: &Root, sessions: &Sessions, mut knowledge: Knowledge) -> Infallible {
     let trouble = Trouble::new(root, "renewing certificates");
     let jitter = || LATEST + fastrand::f64() * (EARLIEST - LATEST);
     let (mut due_at, mut is_unfinished) = (jitter(), false);
     loop {
-        let Some(known) = knowledge.borrow().clone() else {
-            sleep(Duration::from_secs(1)).await;
-            continue;
-        };
+        let known = once_known(&mut knowledge).await;
         let pause = (known.desired.revision.spec.certificates.lifetime.0 / LOOKS_PER_LIFETIME).min(LONGEST_PAUSE);
         let left = share_left(root);
         if left < due_at || is_unfinished {

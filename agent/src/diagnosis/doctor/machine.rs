@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use indicatif::HumanBytes;
-use keelson_gossip::{Names, Problem, hosts};
+use keelson_gossip::{Problem, hosts};
 use nix::sys::statvfs::statvfs;
 
 use super::{Finding, Patient};
@@ -100,13 +100,7 @@ fn disk(point: &Path, is_read_only: bool) -> Option<Finding> {
 /// From the file alone, so that it works with the daemon down.
 fn hosts_file(patient: &Patient<'_>) -> Vec<Finding> {
     let bytes = patient.root.read("/etc/hosts").ok().flatten().unwrap_or_default();
-    let (file, mut names) = (String::from_utf8_lossy(&bytes), Names::new());
-    let block = file.lines().skip_while(|line| !line.starts_with("# BEGIN keelson"));
-    for mut words in block.take_while(|line| !line.starts_with("# END keelson")).map(str::split_whitespace) {
-        if let Some(address) = words.next().and_then(|word| word.parse().ok()) {
-            words.for_each(|name| names.entry(name.into()).or_default().push(address));
-        }
-    }
+    let names = hosts::listed(&bytes);
     let shadow = |(name, address)| {
         let line = Problem::DefinedOutside { name, address }.to_string();
         let (message, _) = line.rsplit_once("; ").unwrap_or((&line, ""));

@@ -100,6 +100,11 @@ impl<'a> Applier<'a> {
         self.journal.borrow().owed(service).is_some()
     }
 
+    /// For a file that the service itself writes, and only when it starts.
+    pub fn owe_restart(&self, service: &str, path: &str) {
+        self.journal.borrow_mut().owe(service, path);
+    }
+
     pub async fn restart_itself(&self, unit: &str) -> Result<()> {
         if self.journal.borrow_mut().settle(unit) {
             self.save_journal()?;

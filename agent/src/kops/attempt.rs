@@ -10,7 +10,7 @@ use super::controller::{self, Controller};
 use super::diagnosis;
 use super::environment::Environment;
 use super::host::{self, Host};
-use super::launch::Launch;
+use super::launch::{ENVIRONMENT, Launch};
 use super::plan::{self, Node, Plan};
 use super::record::{Inputs, Record};
 use super::run::{Goal, Run};
@@ -37,7 +37,7 @@ struct Attempt<'a> {
 
 impl Run {
     pub(super) async fn attempt(&self) -> Result<Digest> {
-        let (mut record, boot) = self.take_up_record().await?;
+        let (mut record, boot) = self.take_up_record(false).await?;
         self.progress("finding out which server this is");
         let identity = host::identify(&self.root, &self.overrides, &self.sources.http).await?;
         if record.instance != identity.instance_id {
@@ -48,6 +48,7 @@ impl Run {
         let mut attempt = Attempt { run: self, boot, identity, host, record };
 
         self.progress("fetching the configuration");
+        attempt.try_new_credentials().await?;
         let inputs = attempt.inputs().await?;
         let plan = attempt.plan(&inputs)?;
         plan.warnings.iter().for_each(|warning| self.report.warn(warning.clone()));
@@ -57,10 +58,12 @@ impl Run {
     }
 
     /// The node's record, brought in line with the boot config and the environment that this run was given.
-    pub(super) async fn take_up_record(&self) -> Result<(Record, Boot)> {
+    pub(super) async fn take_up_record(&self, is_installing: bool) -> Result<(Record, Boot)> {
         let mut record = Record::load(&self.root)?.unwrap_or_else(|| Record::blank(Launch::usual(&self.root)));
         let is_up = matches!(self.goal, Goal::Up(_));
-        let given = Some(Environment::of_process()).filter(|given| is_up && given.has_cloud());
+        // Only user-data's variables beat the node's own file: an administrator may have sourced a personal openrc.
+        let file = (!is_installing).then(|| Environment::of_file(&self.root.text(ENVIRONMENT).unwrap_or_default()));
+        let given = file.into_iter().chain([Environment::of_process()]).find(|given| is_up && given.has_cloud());
         let environment = given.unwrap_or_else(|| record.launch.environment.clone());
         let conf = if let Goal::Up(Some(conf)) = &self.goal { conf } else { &record.launch.conf };
         let last = Boot::parse(&record.boot).ok();
@@ -102,6 +105,18 @@ impl Attempt<'_> {
 
     fn plan(&self, inputs: &Inputs) -> Result<Plan> {
         plan::plan(&Node { boot: &self.boot, host: &self.host, record: &self.record, inputs })
+    }
+
+    /// They go into cloud.config, without which etcd-manager finds no volume.
+    async fn try_new_credentials(&self) -> Result<()> {
+        let (run, new) = (self.run, &self.record.launch.environment);
+        if Record::load(&run.root)?.is_none_or(|last| last.inputs.is_none() || last.launch.environment == *new) {
+            return Ok(());
+        }
+        run.sources.try_out(&run.root, new, &self.boot.config_address()).await.map_err(|error| {
+            let fix = format!("correct {ENVIRONMENT}, or put the last ones back with `keelson repair`");
+            error.context("the node's credentials have been changed, and the new ones do not work").fix(fix)
+        })
     }
 
     /// Fresh ones if they can be had, and else those that this boot config last led to.
@@ -160,6 +175,10 @@ impl Attempt<'_> {
         let depth = if matches!(run.goal, Goal::Up(_)) { Depth::Quick } else { Depth::EveryByte };
         let (downloads, packages) =
             tokio::join!(applier.download(&draft.steps, &fetcher, depth), applier.install_packages(&draft.steps));
+        if packages.is_err() && !was_made {
+            // One of them may name the packages' repository, its key or a proxy, for the next attempt.
+            applier.configure(&draft.file_assets, &Issuer::Nobody).await?;
+        }
         let has_assets = downloads.is_ok();
         let mut errors: Vec<_> = [downloads, packages].into_iter().filter_map(Result::err).collect();
         if !was_made {
@@ -183,6 +202,10 @@ impl Attempt<'_> {
         }
         applier.configure(&plan.steps, &Issuer::Nobody).await?;
         applier.report_strays(&plan.steps);
+        let has_lost_the_api = || self.controller().addresses_of(&self.boot.api_name()).is_empty();
+        if was_made && run.root.is_live() && !plan.gossip.is_empty() && has_lost_the_api() {
+            applier.owe_restart("protokube", "/etc/hosts");
+        }
 
         run.progress("starting services");
         // One that fails holds up no other, as systemd's `Before=` would not.

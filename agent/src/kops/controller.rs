@@ -86,16 +86,11 @@ impl Controller<'_> {
     }
 
     /// Without waiting for /etc/hosts to be written. None leaves the name to DNS.
-    fn addresses_of(&self, name: &str) -> Vec<IpAddr> {
+    pub fn addresses_of(&self, name: &str) -> Vec<IpAddr> {
         if !self.boot.api_addresses.is_empty() {
             return self.boot.api_addresses.clone();
         }
-        let hosts = self.root.read("/etc/hosts").ok().flatten().unwrap_or_default();
-        let address = |line: &str| {
-            let mut words = line.split('#').next()?.split_whitespace();
-            words.next()?.parse().ok().filter(|_| words.any(|word| word.eq_ignore_ascii_case(name)))
-        };
-        String::from_utf8_lossy(&hosts).lines().filter_map(address).collect()
+        keelson_gossip::hosts::addresses_of(&self.root.read("/etc/hosts").ok().flatten().unwrap_or_default(), name)
     }
 
     async fn post(&self, client: &reqwest::Client, server: &Url, request: &Value) -> Result<Value> {

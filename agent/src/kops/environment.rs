@@ -78,7 +78,7 @@ pub fn assignments(text: &str) -> BTreeMap<String, String> {
         rest = match line.split_once('=').filter(|_| !line.starts_with(['#', ';'])) {
             Some((name, _)) => {
                 let (value, after) = value(rest[name.len() + 1..].trim_start_matches([' ', '\t']));
-                found.insert(name.trim().to_owned(), value);
+                found.insert(name.trim_start_matches("export ").trim().to_owned(), value);
                 after
             }
             None => &rest[line.len()..],
@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn a_file_as_people_save_it_is_read() {
-        let found = assignments("\u{feff}# A=1\r\nID = 'debian'\r\nVERSION_ID=\"12\"\r\nEMPTY=\r\nBARE=a b \r\nstray");
+        let found = assignments("\u{feff}# A=1\r\nID = 'debian'\r\nVERSION_ID=\"12\"\r\nEMPTY=\r\nexport BARE=a b \r\nstray");
 
         let expected = [("BARE", "a b"), ("EMPTY", ""), ("ID", "debian"), ("VERSION_ID", "12")];
         assert_eq!(found, expected.map(|(name, value)| (name.to_owned(), value.to_owned())).into());

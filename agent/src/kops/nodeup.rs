@@ -74,11 +74,11 @@ async fn install_unit(run: &Run, arguments: &Arguments) -> Result<()> {
     let root = &run.root;
     // What is refused is refused before the lock makes its folder.
     let units = units::Folder::find(root, &Distribution::find(root)?);
-    run.take_up_record().await?;
+    run.take_up_record(true).await?;
     let _lock = if run.dry_run { None } else { Some(lock::acquire(root).await?) };
 
     let program = std::env::current_exe().at("find", "this program")?.display().to_string();
-    let (mut record, _) = run.take_up_record().await?;
+    let (mut record, _) = run.take_up_record(true).await?;
     record.launch.command = [vec![program.clone()], arguments.repeated.clone()].concat();
     record.launch.conf = arguments.conf.clone();
     let mut steps = record.launch.steps(&units, &record.boot);

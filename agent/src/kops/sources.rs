@@ -52,6 +52,12 @@ impl Sources {
         self.get(root, environment, address).await?.ok_or_else(|| absent(address))
     }
 
+    /// Fails unless Keystone accepts these credentials, and they can read `address`.
+    pub async fn try_out(&self, root: &Root, environment: &Environment, address: &str) -> Result<()> {
+        self.session(environment)?.project().await?;
+        self.get(root, environment, address).await.map(drop)
+    }
+
     fn session(&self, environment: &Environment) -> Result<&Session> {
         if let Some(session) = self.session.get() {
             return Ok(session);

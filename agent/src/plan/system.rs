@@ -6,6 +6,7 @@ use keelson_gossip::Names;
 use serde::Serialize;
 
 use super::Step;
+use crate::base::Digest;
 use crate::spec::Mode;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -46,6 +47,8 @@ pub enum System {
         begin: &'static str,
         end: &'static str,
         names: Names,
+        /// Another writer's addresses for one of `names` stay too.
+        yields: bool,
     },
     /// The node can run without those that are merely `wanted`.
     Packages {
@@ -91,6 +94,8 @@ pub enum Action {
     KeepActive,
     /// For a unit that may end by itself.
     StartEachBoot,
+    /// Likewise, but only once for each value, whatever becomes of its inputs.
+    StartOnce(Digest),
     TurnOff,
     /// Tuning, so a failure is a warning.
     Run(&'static [&'static str]),

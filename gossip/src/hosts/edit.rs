@@ -48,6 +48,12 @@ pub fn listed(file: &[u8]) -> Names {
     names
 }
 
+/// By any line of the file.
+pub fn addresses_of(file: &[u8], name: &str) -> Vec<IpAddr> {
+    let all = file.split(|byte| *byte == b'\n').flat_map(definitions);
+    all.filter(|(defined, _)| defined.eq_ignore_ascii_case(name)).map(|(_, address)| address).collect()
+}
+
 fn block(names: &Names) -> String {
     let mut block = format!("{BEGIN}\n");
     for (name, addresses) in names.iter().filter(|(name, _)| name::is_valid(name)) {

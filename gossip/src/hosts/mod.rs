@@ -12,7 +12,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-pub use self::edit::{conflicts, edit, listed};
+pub use self::edit::{addresses_of, conflicts, edit, listed};
 use crate::{Error, Names, Result};
 
 /// Far above any real hosts file, block lists included.

@@ -167,13 +167,21 @@ fn nodes_started_as_kops_starts_them_get_ready_and_are_mended_by_running_again()
     worker.sh("test -x /opt/cni/bin/ptp; test ! -e /opt/cni/bin/kubelet").ok();
     let words = worker.sh("tr '\\0' '\\n' </proc/$(systemctl show --value -p MainPID kubelet)/cmdline").ok();
     assert!(words.lines().any(|word| word == format!("--cluster-domain={ODD_DOMAIN}")), "{words}");
+
+    gossiper.sh("echo 127.0.0.1 localhost >/etc/hosts; keelson repair").ok();
+    eventually("protokube to write its names again", PATIENCE, || gossiper.sh("grep api.internal /etc/hosts").result());
+    let edit = |line: &str| gossiper.sh(&format!("echo {line} >>/etc/sysconfig/kops-configuration; {NODEUP}"));
+    edit("GOSSIP_DNS_CONN_LIMIT=7").ok();
+    assert!(edit("OS_PASSWORD=mistyped").refused().contains("the new ones do not work"));
+    let passed_on = gossiper.read("/etc/sysconfig/protokube");
+    assert!(passed_on.contains("GOSSIP_DNS_CONN_LIMIT=7") && !passed_on.contains("mistyped"));
     drop(gossiper);
 
     let before = main_pids(&worker);
     worker
         .sh("systemctl disable --now kubelet; rm /usr/local/bin/kubelet /opt/kops/conf/kube_env.yaml /opt/cni/bin/ptp
              : >/var/lib/kubelet/kubeconfig; echo Nonsense >>/lib/systemd/system/kubelet.service
-             echo 127.0.0.1 localhost >/etc/hosts")
+             echo 127.0.0.1 localhost >/etc/hosts; rm /lib/systemd/system/early.service")
         .ok();
     assert_eq!(worker.sh("keelson status --output json").json()["reason"], "kubelet is inactive");
     let findings = worker.sh("keelson doctor");
@@ -197,4 +205,5 @@ fn nodes_started_as_kops_starts_them_get_ready_and_are_mended_by_running_again()
     worker.cut_power().boot();
     wait_until_ready(&worker);
     wait_for_node(&control_plane, &worker);
+    assert_eq!(worker.read("/var/log/early.log").trim(), "inactive", "a worker's hook does not run again");
 }

@@ -261,3 +261,39 @@ fn a_control_plane_keeps_its_certificates_until_a_name_changes_and_hides_its_cre
     fs::remove_dir_all(tree.path("store")).unwrap();
     tree.assert_any_damage_is_mended(|| tree.keelson("repair"));
 }
+
+#[test]
+fn a_control_planes_credentials_give_way_neither_to_an_administrators_nor_to_untried_ones() {
+    let mut tree = Tree::new();
+    tree.control_plane(json!({}));
+    tree.up("").ok();
+    let (file, cloud_config) =
+        (tree.path("root/etc/sysconfig/kops-configuration"), tree.path("root/etc/kubernetes/cloud.config"));
+    let before = [&file, &cloud_config].map(read);
+
+    tree.operator.set_env([("OS_AUTH_URL", "http://127.0.0.1:9/v3"), ("OS_PASSWORD", "personal")]);
+    assert_eq!(tree.up("").json()["changed"], 0);
+
+    let edited = "OS_AUTH_URL=http://127.0.0.1:9/v3\nOS_APPLICATION_CREDENTIAL_ID=a\nOS_APPLICATION_CREDENTIAL_SECRET=b\n";
+    put(&file, edited);
+    assert!(tree.up("").refused().contains("the new ones do not work"));
+    assert_eq!([&file, &cloud_config].map(read), [edited, &before[1]]);
+    tree.keelson("repair").ok();
+    assert_eq!([&file, &cloud_config].map(read), before);
+}
+
+#[test]
+fn a_gossip_control_plane_leaves_the_apis_name_to_protokube_once_that_has_written_it() {
+    let mut tree = Tree::new();
+    tree.control_plane(json!({"usesNoneDNS": false, "usesLegacyGossip": true}));
+    tree.up("").ok();
+    let hosts = tree.path("root/etc/hosts");
+    let own = read(&hosts);
+
+    put(&hosts, own.replace("127.0.0.1\tapi.internal.lab.k8s.local ", "10.77.0.8\tapi.internal.lab.k8s.local\n127.0.0.1\t"));
+    assert_ne!(read(&hosts), own);
+    assert_eq!(tree.keelson("repair").json()["changed"], 0);
+    put(&hosts, "");
+    tree.keelson("repair").ok();
+    assert_eq!(read(&hosts), own);
+}

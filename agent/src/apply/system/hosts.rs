@@ -9,10 +9,15 @@ use crate::base::{Error, Result};
 
 const HOSTS: &str = "/etc/hosts";
 
-pub(super) fn apply(applier: &Applier<'_>, markers: [&str; 2], names: &Names) -> Result<Option<Change>> {
+pub(super) fn apply(applier: &Applier<'_>, markers: [&str; 2], names: &Names, yields: bool) -> Result<Option<Change>> {
     let found = applier.root.read(HOSTS)?;
     let old = found.as_deref().unwrap_or_default();
-    let new = edit(old, markers, names);
+    let mut names = names.clone();
+    names.retain(|name, _| !yields || hosts::addresses_of(old, name).is_empty());
+    if names.is_empty() {
+        return Ok(None);
+    }
+    let (new, names) = (edit(old, markers, &names), &names);
     for (name, address) in hosts::conflicts(&new, names) {
         applier.report.warn(format!("another line of {HOSTS} gives {name} the address {address}, and may win"));
     }

@@ -9,6 +9,7 @@ use crate::plan::{Action, Job, Step};
 
 /// Holds a file for each unit that has had its start in this boot: systemd forgets one that has ended.
 const STARTED: &str = "/run/keelson/started";
+const EVER_STARTED: &str = "/var/lib/keelson/started";
 
 pub(super) async fn apply(applier: &Applier<'_>, steps: &[Step]) -> Result<()> {
     let jobs = steps.iter().filter_map(|step| Some((step, step.job()?)));
@@ -41,7 +42,8 @@ async fn run(applier: &Applier<'_>, job: &Job, words: &[&str]) -> Result<Option<
 }
 
 async fn unit(applier: &Applier<'_>, job: &Job) -> Result<Option<Change>> {
-    let shown = command::run("systemctl", &["show", "--property=ActiveState,UnitFileState", "--", &job.name]).await?;
+    let show = async || command::run("systemctl", &["show", "--property=ActiveState,UnitFileState", "--", &job.name]).await;
+    let shown = show().await?;
     let is = |state: &str| shown.lines().any(|line| line.split_once('=').is_some_and(|(_, value)| value == state));
     let systemctl = async |verb: &str| match applier.dry_run {
         true => Ok(()),
@@ -63,9 +65,16 @@ async fn unit(applier: &Applier<'_>, job: &Job) -> Result<Option<Change>> {
         systemctl("enable").await?;
         reason = Some("not enabled".to_owned());
     }
-    let (mark, owed) = (format!("{STARTED}/{}", job.name), applier.journal.borrow().owed(&job.name));
-    let has_had_its_turn = job.action == Action::StartEachBoot && !is("failed") && applier.root.follow(&mark).exists();
-    if owed.is_none() && (is("active") || has_had_its_turn) {
+    let (mark, occasion) = match &job.action {
+        Action::StartOnce(occasion) => (format!("{EVER_STARTED}/{}", job.name), occasion.to_string()),
+        _ => (format!("{STARTED}/{}", job.name), String::new()),
+    };
+    let is_marked = job.action != Action::KeepActive && applier.root.text(&mark).as_ref() == Some(&occasion);
+    if is_marked && matches!(job.action, Action::StartOnce(_)) {
+        settle(applier, job)?;
+    }
+    let owed = applier.journal.borrow().owed(&job.name);
+    if owed.is_none() && (is("active") || (is("inactive") && is_marked)) {
         return Ok(reason.map(Change::because));
     }
     if !applier.dry_run {
@@ -76,8 +85,12 @@ async fn unit(applier: &Applier<'_>, job: &Job) -> Result<Option<Change>> {
         applier.root.remove(&mark)?;
         settle(applier, job)?;
         tracing::info!("starting {}", job.name);
-        systemctl("start").await?;
-        applier.root.write(&mark, b"", 0o644)?;
+        let started = systemctl("start").await;
+        // One that takes longer than a command may must not be begun again once it has ended.
+        if started.is_ok() || show().await?.contains("ActiveState=activating") {
+            applier.root.write(&mark, occasion.as_bytes(), 0o644)?;
+        }
+        started?;
     }
     Ok(Some(Change::because(owed.map_or("not started".into(), |input| format!("start, as {input} changed")))))
 }

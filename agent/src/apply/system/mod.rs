@@ -34,7 +34,7 @@ pub(super) async fn configure(applier: &Applier<'_>, step: &Step, system: &Syste
         System::Placeholder { path, mode } => files::placeholder(applier, path, *mode)?,
         System::Ownership { path, owner } => files::ownership(applier, path, *owner)?,
         System::User { name, uid, home } if applier.root.is_live() => user(applier, name, *uid, home).await?,
-        System::Hosts { begin, end, names } => hosts::apply(applier, [begin, end], names)?,
+        System::Hosts { begin, end, names, yields } => hosts::apply(applier, [begin, end], names, *yields)?,
         System::User { .. } | System::Packages { .. } | System::Job(_) => return Ok(()),
     };
     applier.note(step, change);

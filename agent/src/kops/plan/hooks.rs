@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 
 use super::{Planner, Turn, flags, is_absolute_path, is_file_name, units};
+use crate::base::Digest;
 use crate::kops::field::Field;
 use crate::plan::{Action, Bytes, Owner, Step, System, escaped};
 use crate::spec::Mode;
@@ -65,8 +66,13 @@ impl Planner<'_> {
         } else {
             Turn::Last
         };
+        // nodeup does nothing on a worker that has joined, so hooks are written to run there once: some format a disk.
+        let action = match self.node.boot.is_control_plane {
+            true => Action::StartEachBoot,
+            false => Action::StartOnce(Digest::of(format!("{}\n{text}", self.node.record.instance))),
+        };
         let path = self.unit(unit, 0o644, text);
-        self.job(turn, unit, Action::StartEachBoot, &[&path], None);
+        self.job(turn, unit, action, &[&path], None);
     }
 
     pub(super) fn file_assets(&mut self) {
@@ -91,12 +97,17 @@ impl Planner<'_> {
             }
             self.plan.steps.retain(|step| step.label() != ("file", &path));
             self.restart_for_drop_in(&path);
-            self.add(match String::from_utf8(bytes) {
+            let step = match String::from_utf8(bytes) {
                 Ok(text) => Step::file(path, mode.0, text),
                 Err(other) => {
                     Step::System(System::Data { path, mode, owner: Owner::default(), bytes: Bytes(other.into_bytes()) })
                 }
-            });
+            };
+            self.plan.file_assets.push(step.clone());
+            self.add(step);
+        }
+        if !self.plan.gossip.is_empty() {
+            self.plan.gossip.extend(self.plan.file_assets.clone());
         }
     }
 

@@ -135,6 +135,8 @@ impl Planner<'_> {
                 begin: "# Begin host entries managed by kops - do not edit",
                 end: "# End host entries managed by kops",
                 names: names.into_iter().map(|name| (name, addresses.clone())).collect::<Names>(),
+                // Once protokube hears of the API, it lists every control plane.
+                yields: boot.is_control_plane && self.uses_gossip(),
             });
         }
     }

@@ -46,6 +46,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// Those of `steps` that make protokube run, on a worker that finds kops-controller by gossip.
     pub gossip: Vec<Step>,
+    /// Those that write the operator's own files.
+    pub file_assets: Vec<Step>,
     /// The addresses in the store that have yet to be read.
     pub wanted_objects: BTreeSet<String>,
     /// Every certificate that the node needs.

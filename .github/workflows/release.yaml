@@ -20,6 +20,8 @@ jobs:
       - run: tests/install-packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user rpm
       - run: rustup target add aarch64-unknown-linux-gnu
       - run: packaging/build amd64 arm64
+        env:
+          PACKAGER: ${{ vars.PACKAGER }}
       - name: Both binaries run, and are of the tag's version
         run: |
           test "$(dist/keelson-linux-amd64 --version)" = "keelson ${GITHUB_REF_NAME#v}"

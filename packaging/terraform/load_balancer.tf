@@ -39,7 +39,7 @@ resource "openstack_lb_member_v2" "master" {
   name          = "${local.prefix}-${each.key}"
   pool_id       = openstack_lb_pool_v2.api[0].id
   subnet_id     = var.subnet_id
-  address       = one(openstack_networking_port_v2.node[each.key].all_fixed_ips)
+  address       = local.addresses[each.key]
   protocol_port = local.ports.api
 }
 

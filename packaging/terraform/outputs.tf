@@ -1,6 +1,6 @@
 output "addresses" {
   description = "Each node's fixed address, by its name."
-  value       = { for port in openstack_networking_port_v2.node : port.name => one(port.all_fixed_ips) }
+  value       = { for key, port in openstack_networking_port_v2.node : port.name => local.addresses[key] }
 }
 
 output "floating_ips" {

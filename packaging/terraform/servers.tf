@@ -20,6 +20,12 @@ locals {
     user_data = it.user_data
   } }]...)
   nodes = merge(local.workers, local.masters)
+
+  # A port also gets an address from each SLAAC subnet of its network.
+  is_ipv6 = data.openstack_networking_subnet_v2.nodes.ip_version == 6
+  addresses = { for key, port in openstack_networking_port_v2.node :
+    key => [for ip in port.all_fixed_ips : ip if can(regex(":", ip)) == local.is_ipv6][0]
+  }
 }
 
 resource "openstack_networking_port_v2" "node" {

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::{cloud_conf, manifest};
-use crate::base::{Digest, Error, Result};
+use crate::base::{Digest, Error, Result, Version};
 use crate::host::{Root, resolver};
 use crate::node::{Access, Desired};
 use crate::pods::NAMES_FOLDER;
@@ -141,7 +141,7 @@ fn cloud_config(spec: &Cluster, access: &Access) -> Result<Values> {
 }
 
 fn minor_version(spec: &Cluster) -> u32 {
-    spec.kubernetes.version.split('.').nth(1).and_then(|minor| minor.parse().ok()).unwrap_or(0)
+    Version::find(&spec.kubernetes.version).map_or(0, |Version(_, minor, _)| minor)
 }
 
 #[cfg(test)]

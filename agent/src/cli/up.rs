@@ -21,8 +21,8 @@ pub struct Args {
     conf: Option<PathBuf>,
     #[command(flatten)]
     common: RepairArgs,
-    /// A config drive's folder or a metadata service, to take the identity from
-    #[arg(long, value_name = "DIR|URL")]
+    /// A config drive's folder or image, or a metadata service, to take the identity from
+    #[arg(long, value_name = "DIR|IMAGE|URL")]
     metadata: Option<String>,
     /// The node's name [default: the first label of its hostname]
     #[arg(long, value_name = "NAME")]

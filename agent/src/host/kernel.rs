@@ -64,11 +64,6 @@ pub fn set_sysctl(key: &str, value: &str) -> Result<()> {
     })
 }
 
-pub fn swap_is_on() -> bool {
-    // The first line is a heading.
-    text("/proc/swaps").lines().count() > 1
-}
-
 /// Differs after every boot.
 pub fn boot_id() -> String {
     sysctl("kernel.random.boot_id").unwrap_or_default()

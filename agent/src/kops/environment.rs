@@ -109,7 +109,8 @@ mod tests {
 
     #[test]
     fn a_file_as_people_save_it_is_read() {
-        let found = assignments("\u{feff}# A=1\r\nID = 'debian'\r\nVERSION_ID=\"12\"\r\nEMPTY=\r\nexport BARE=a b \r\nstray");
+        let found =
+            assignments("\u{feff}# A=1\r\nID = 'debian'\r\nVERSION_ID=\"12\"\r\nEMPTY=\r\nexport BARE=a b \r\nstray");
 
         let expected = [("BARE", "a b"), ("EMPTY", ""), ("ID", "debian"), ("VERSION_ID", "12")];
         assert_eq!(found, expected.map(|(name, value)| (name.to_owned(), value.to_owned())).into());

@@ -5,6 +5,7 @@
 //! ```
 
 mod access;
+mod announcer;
 mod attempt;
 mod boot_copy;
 mod desired;
@@ -27,6 +28,7 @@ mod vitals;
 mod volumes;
 
 pub use access::{Access, Sessions, network_policy};
+pub use announcer::tell_the_machine;
 pub use boot_copy::own_boot_config;
 pub use desired::Desired;
 pub use drift::Drift;
@@ -37,7 +39,7 @@ pub use ledger::Ledger;
 pub use members::{Member, Members};
 pub use run::{Goal, Run};
 pub use scrubber::Scrubber;
-pub use status::{State, Status, tell_the_machine};
+pub use status::{State, Status};
 pub use trouble::{Trouble, Troubles};
 pub use update::{Progress, Update};
 pub use vitals::{EtcdMember, Vitals};

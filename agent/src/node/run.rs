@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Sessions;
+use super::announcer::Announcer;
 use super::boot_copy::BootCopy;
-use super::status::Announcer;
 use crate::apply::Report;
 use crate::assets::Progress;
 use crate::base::{Error, Result, Secret};

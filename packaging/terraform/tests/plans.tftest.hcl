@@ -4,7 +4,7 @@ mock_provider "openstack" {
     defaults = { cidr = "192.168.10.0/24", ip_version = 4 }
   }
   mock_resource "openstack_networking_port_v2" {
-    defaults = { all_fixed_ips = ["192.168.10.11"] }
+    defaults = { all_fixed_ips = ["2001:db8::11", "192.168.10.11"] }
   }
 }
 

@@ -47,9 +47,7 @@ async fn answer(request: Value) -> Result<Value> {
                 kernel::load_module(&module).await?;
             }
             sysctls.iter().try_for_each(|(key, value)| kernel::set_sysctl(key, value))?;
-            Ok(
-                json!({"swap": kernel::swap_is_on(), "boot": kernel::boot_id(), "resolver": resolver::for_kubelet(&root)}),
-            )
+            Ok(json!({"boot": kernel::boot_id(), "resolver": resolver::for_kubelet(&root)}))
         }
         "relabel" => {
             let paths: Vec<_> = field!(request, "paths");

@@ -274,7 +274,8 @@ fn a_control_planes_credentials_give_way_neither_to_an_administrators_nor_to_unt
     tree.operator.set_env([("OS_AUTH_URL", "http://127.0.0.1:9/v3"), ("OS_PASSWORD", "personal")]);
     assert_eq!(tree.up("").json()["changed"], 0);
 
-    let edited = "OS_AUTH_URL=http://127.0.0.1:9/v3\nOS_APPLICATION_CREDENTIAL_ID=a\nOS_APPLICATION_CREDENTIAL_SECRET=b\n";
+    let edited =
+        "OS_AUTH_URL=http://127.0.0.1:9/v3\nOS_APPLICATION_CREDENTIAL_ID=a\nOS_APPLICATION_CREDENTIAL_SECRET=b\n";
     put(&file, edited);
     assert!(tree.up("").refused().contains("the new ones do not work"));
     assert_eq!([&file, &cloud_config].map(read), [edited, &before[1]]);
@@ -290,7 +291,10 @@ fn a_gossip_control_plane_leaves_the_apis_name_to_protokube_once_that_has_writte
     let hosts = tree.path("root/etc/hosts");
     let own = read(&hosts);
 
-    put(&hosts, own.replace("127.0.0.1\tapi.internal.lab.k8s.local ", "10.77.0.8\tapi.internal.lab.k8s.local\n127.0.0.1\t"));
+    put(
+        &hosts,
+        own.replace("127.0.0.1\tapi.internal.lab.k8s.local ", "10.77.0.8\tapi.internal.lab.k8s.local\n127.0.0.1\t"),
+    );
     assert_ne!(read(&hosts), own);
     assert_eq!(tree.keelson("repair").json()["changed"], 0);
     put(&hosts, "");

@@ -1,4 +1,4 @@
-//! What a test host cannot show, in the real VM: udev, firmware, modules, swap, and a kernel that
+//! What a test host cannot show, in the real VM: udev, firmware, modules, and a kernel that
 //! lets a mounted filesystem grow.
 
 use std::fs;
@@ -47,10 +47,8 @@ fn a_real_kernel_gives_the_identity_the_disks_and_the_modules() {
     let modules = json!({"modules": ["overlay", "br_netfilter", "nf_conntrack"]});
     vm.done(&with(&modules, json!({"step": "preflight"})));
     let kernel = with(&modules, json!({"step": "kernel", "sysctls": [["net.bridge.bridge-nf-call-iptables", "0"]]}));
-    assert_eq!(vm.done(&kernel)["swap"], false);
+    vm.done(&kernel);
     sh("grep -q ^br_netfilter /proc/modules; grep -q 0 /proc/sys/net/bridge/bridge-nf-call-iptables");
-    sh("fallocate -l 8M /swap; mkswap /swap; swapon /swap");
-    assert_eq!(vm.done(&kernel)["swap"], true);
 
     // udev's link is stale, and leads to the other disk.
     sh(&format!("ln -sf ../../vdc /dev/disk/by-id/virtio-{ID:.20}"));

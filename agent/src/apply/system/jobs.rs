@@ -42,7 +42,8 @@ async fn run(applier: &Applier<'_>, job: &Job, words: &[&str]) -> Result<Option<
 }
 
 async fn unit(applier: &Applier<'_>, job: &Job) -> Result<Option<Change>> {
-    let show = async || command::run("systemctl", &["show", "--property=ActiveState,UnitFileState", "--", &job.name]).await;
+    let show =
+        async || command::run("systemctl", &["show", "--property=ActiveState,UnitFileState", "--", &job.name]).await;
     let shown = show().await?;
     let is = |state: &str| shown.lines().any(|line| line.split_once('=').is_some_and(|(_, value)| value == state));
     let systemctl = async |verb: &str| match applier.dry_run {

@@ -7,8 +7,8 @@ mod threshold;
 
 use time::OffsetDateTime;
 
+use super::announcer::Stage;
 use super::health::Checks;
-use super::status::Stage;
 use super::volumes::Volumes;
 use super::{Access, Desired, Drift, Goal, Ledger, Run, Update, lock, preflight};
 use crate::apply::{Applier, Change, Issuer};

@@ -1,0 +1,136 @@
+//! Tells how a run is going: to `status`, the journal, systemd and the console.
+
+use std::cell::{Cell, RefCell};
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::{Mutex, PoisonError};
+
+use nix::fcntl::OFlag;
+
+use super::{State, Status};
+use crate::apply::Stopwatch;
+use crate::base::{Error, timestamp};
+use crate::host::Root;
+
+/// The stages of an attempt, in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    Start,
+    Revision,
+    Identity,
+    Install,
+    Etcd,
+    Services,
+}
+
+pub(super) struct Announcer {
+    root: Root,
+    /// A dry run says nothing to anybody but its own terminal.
+    records: bool,
+    to_console: bool,
+    pub status: RefCell<Status>,
+    pub stopwatch: Stopwatch,
+    stage: Cell<Stage>,
+    doing: RefCell<String>,
+    /// An error stays on show, rather than the next attempt's progress, until that gets further.
+    failed_in: Cell<Option<Stage>>,
+}
+
+impl Announcer {
+    pub fn new(root: &Root, records: bool, to_console: bool) -> Self {
+        let (status, stage, failed_in) = (RefCell::default(), Cell::new(Stage::Start), Cell::new(None));
+        let doing = RefCell::new("waiting for another run of keelson".into());
+        let stopwatch = if records && root.is_live() { Stopwatch::of_boot(root) } else { Stopwatch::default() };
+        Self { root: root.clone(), records, to_console, status, stopwatch, stage, doing, failed_in }
+    }
+
+    pub fn progress(&self, stage: Stage, doing: &str) {
+        self.stage.set(stage);
+        self.doing.replace(doing.into());
+        self.stopwatch.stage(doing);
+        // A ready node that is only being checked stays ready.
+        let is_ready = || Status::load(&self.root).ok().flatten().is_some_and(|status| status.state == State::Ready);
+        if Some(stage) > self.failed_in.get() && self.root.is_live() && self.records && !is_ready() {
+            tracing::info!("{doing}");
+            self.announce(State::Waiting, doing, None);
+        }
+    }
+
+    pub fn doing(&self) -> String {
+        self.doing.borrow().clone()
+    }
+
+    /// An error that will be tried again.
+    pub fn setback(&self, error: &Error) {
+        self.failed_in.set(Some(self.stage.get()));
+        let state = if error.is_passing() { State::Waiting } else { State::Failed };
+        if self.announce_error(state, error) {
+            tracing::warn!("{}: {error}", state.as_str());
+        }
+    }
+
+    pub fn give_up(&self, error: &Error) {
+        self.announce_error(State::Failed, error);
+    }
+
+    /// A run by hand that fails before it has changed anything leaves a ready node ready, with a remark.
+    fn announce_error(&self, state: State, error: &Error) -> bool {
+        let is_harmless = !self.to_console && self.stage.get() <= Stage::Install;
+        match Status::load(&self.root).ok().flatten().filter(|recorded| is_harmless && recorded.state == State::Ready) {
+            Some(ready) => {
+                let remark = format!("unchanged, since the last run by hand failed: {}", error.message);
+                let is_news =
+                    self.status.replace_with(|own| Status { reason: remark.clone(), ..own.clone() }).reason != remark;
+                self.record(&Status { reason: remark, fix: error.fix.clone(), ..ready });
+                is_news
+            }
+            None => self.announce(state, &error.message, error.fix.as_deref()),
+        }
+    }
+
+    pub fn ready(&self) {
+        self.stopwatch.ready();
+        self.announce(State::Ready, "", None);
+    }
+
+    /// Whether this is news.
+    fn announce(&self, state: State, reason: &str, fix: Option<&str>) -> bool {
+        let mut status = self.status.borrow_mut();
+        let is_same = |other: &Status| {
+            other.state == state && (other.reason == reason || state == State::Ready) && other.since.is_some()
+        };
+        let is_news = !is_same(&status);
+        let recorded = Status::load(&self.root).ok().flatten().filter(is_same);
+        if is_news {
+            status.since = recorded.and_then(|recorded| recorded.since).or_else(|| Some(timestamp()));
+        }
+        (status.state, status.reason, status.fix) = (state, reason.into(), fix.map(str::to_owned));
+
+        self.record(&status);
+        if is_news && self.to_console {
+            tell_the_machine(&status.headline());
+        }
+        is_news
+    }
+
+    fn record(&self, status: &Status) {
+        if self.records {
+            status.record(&self.root);
+        }
+    }
+}
+
+/// For `systemctl status` and the console, unless it is what they were told last.
+pub fn tell_the_machine(line: &str) {
+    static LAST: Mutex<String> = Mutex::new(String::new());
+    let line = line.replace(char::is_control, " ");
+    if std::mem::replace(&mut *LAST.lock().unwrap_or_else(PoisonError::into_inner), line.clone()) == line {
+        return;
+    }
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Status(&line)]);
+    // Without blocking: a serial line that nobody reads must not stall the boot.
+    let console =
+        OpenOptions::new().append(true).custom_flags((OFlag::O_NOCTTY | OFlag::O_NONBLOCK).bits()).open("/dev/console");
+    let _ = console.and_then(|mut console| console.write_all(format!("keelson: {line}\n").as_bytes()));
+}

@@ -117,10 +117,10 @@ pub(super) async fn follow(root: &Root, gossip: &Gossip) -> Result<Infallible> {
         if let Err(error) = members.save(root).and(masters) {
             tracing::debug!("{error}");
         }
-        if let Ok(Err(_)) = timeout(PROBLEM_INTERVAL, views.changed()).await {
-            return Err(Error::passing("gossip has stopped"));
+        if let Ok(change) = timeout(PROBLEM_INTERVAL, views.changed()).await {
+            change.map_err(|_| Error::passing("gossip has stopped"))?;
+            sleep(BURST).await;
         }
-        sleep(BURST).await;
     }
 }
 

@@ -161,7 +161,9 @@ impl Node {
     fn deadline(&self) -> Duration {
         let deadlines =
             [self.prober.deadline(), self.suspects.deadline(), self.rumors.deadline(), self.syncs.deadline()];
-        deadlines.into_iter().flatten().fold(self.contacts.next_round, Duration::min).max(self.clock.now)
+        // Among peers a knock can wait for the next probe, which spares a waking.
+        let slack = if self.prober.peers().is_empty() { Duration::ZERO } else { timing::PROBE_PERIOD };
+        deadlines.into_iter().flatten().fold(self.contacts.next_round + slack, Duration::min).max(self.clock.now)
     }
 
     fn advance(&mut self, reading: Duration) {

@@ -3,6 +3,7 @@
 pub mod prompt;
 pub mod text;
 
+mod beat;
 mod clock;
 mod digest;
 mod error;
@@ -11,6 +12,7 @@ mod random;
 mod secret;
 mod version;
 
+pub use beat::next_beat;
 pub use clock::{timestamp, timestamp_of, unix_seconds};
 pub use digest::Digest;
 pub use error::{Error, IoContext, Kind, Result};

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 use super::duties::Knowledge;
-use crate::base::Result;
+use crate::base::{Result, next_beat};
 use crate::diagnosis::Overview;
 use crate::host::{Root, systemd};
 use crate::kube;
@@ -22,7 +22,7 @@ const REMINDER: Duration = Duration::from_mins(30);
 pub(super) async fn proclaim(root: &Root, knowledge: &Knowledge) -> Infallible {
     let (mut events, mut memo) = (Events::default(), systemd::Memo::default());
     loop {
-        sleep(INTERVAL).await;
+        sleep_until(next_beat(INTERVAL)).await;
         let Ok(overview) = Overview::gather_again(root, &mut memo).await else { continue };
         tell_the_machine(&overview.headline());
         let known = knowledge.borrow().clone();

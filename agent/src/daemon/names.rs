@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use keelson_gossip::{Certificate, Config, Gossip, Key, NodeKey, PublicKey, Record, Trust, View};
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout, timeout_at};
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, next_beat};
 use crate::etcd;
 use crate::host::{Root, Saved};
 use crate::join::{GossipPass, Masters, hint};
@@ -117,7 +117,7 @@ pub(super) async fn follow(root: &Root, gossip: &Gossip) -> Result<Infallible> {
         if let Err(error) = members.save(root).and(masters) {
             tracing::debug!("{error}");
         }
-        if let Ok(change) = timeout(PROBLEM_INTERVAL, views.changed()).await {
+        if let Ok(change) = timeout_at(next_beat(PROBLEM_INTERVAL), views.changed()).await {
             change.map_err(|_| Error::passing("gossip has stopped"))?;
             sleep(BURST).await;
         }

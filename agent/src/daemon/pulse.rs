@@ -3,9 +3,9 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, next_beat};
 use crate::etcd;
 use crate::host::Root;
 use crate::kube::Kube;
@@ -38,7 +38,7 @@ pub(super) async fn take(root: &Root, known: &Known) -> Infallible {
         api.set(answer.as_ref().err().filter(|_| !was_well.0));
         members.set(survey.as_ref().err().filter(|_| !was_well.1));
         was_well = (answer.is_ok(), survey.is_ok());
-        sleep(INTERVAL).await;
+        sleep_until(next_beat(INTERVAL)).await;
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 
 use super::command;
-use crate::base::Result;
+use crate::base::{Result, next_beat};
 
 const PROPERTIES: &str =
     "Id,ActiveState,LoadState,NeedDaemonReload,NRestarts,ActiveEnterTimestampMonotonic,ActiveExitTimestampMonotonic";
@@ -134,7 +134,7 @@ pub async fn feed_watchdog() {
     let Some(limit) = sd_notify::watchdog_enabled() else { return };
     loop {
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
-        tokio::time::sleep(limit / 4).await;
+        tokio::time::sleep_until(next_beat(limit / 4)).await;
     }
 }
 

@@ -20,6 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough for the proxy to start, and for a kubelet that cannot run to crash.
 const API_PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(150);
+const LONGEST_POLL: Duration = Duration::from_secs(2);
 
 pub(super) struct Checks<'a> {
     pub run: &'a Run,
@@ -110,10 +111,15 @@ async fn patiently(root: &Root, service: &str, check: impl AsyncFn() -> Result<(
 }
 
 async fn within(limit: Duration, check: impl AsyncFn() -> Result<()>) -> Result<()> {
-    let deadline = Instant::now() + limit;
+    let (deadline, mut took) = (Instant::now() + limit, Duration::ZERO);
     loop {
+        let asked = Instant::now();
         match check().await {
-            Err(error) if error.is_passing() && Instant::now() < deadline => sleep(POLL).await,
+            // Questions slow a service down that is starting on a weak machine, so two slow answers earn it a rest.
+            Err(error) if error.is_passing() && Instant::now() < deadline => {
+                let before = std::mem::replace(&mut took, asked.elapsed());
+                sleep(took.min(before).clamp(POLL, LONGEST_POLL)).await;
+            }
             outcome => return outcome,
         }
     }

@@ -19,9 +19,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use tokio::sync::watch::{Receiver, channel};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use crate::base::Result;
+use crate::base::{Result, next_beat};
 use crate::host::Root;
 use crate::identity::Identity;
 use crate::net::Backoff;
@@ -72,7 +72,7 @@ async fn keep_firewall(root: &Root, spec: &Cluster) -> Infallible {
     loop {
         let error = firewall::ensure(spec).await.err();
         trouble.set(error.as_ref());
-        sleep(if error.is_some() { backoff.next_delay() } else { RECHECK }).await;
+        sleep_until(next_look(error.is_some(), &mut backoff)).await;
     }
 }
 
@@ -93,8 +93,12 @@ async fn keep_routes(
         }
         trouble.set(error.as_ref());
         sleep(BURST).await;
-        let _ = timeout(if error.is_some() { backoff.next_delay() } else { RECHECK }, claims.changed()).await;
+        let _ = timeout_at(next_look(error.is_some(), &mut backoff), claims.changed()).await;
     }
+}
+
+fn next_look(has_failed: bool, backoff: &mut Backoff) -> Instant {
+    if has_failed { Instant::now() + backoff.next_delay() } else { next_beat(RECHECK) }
 }
 
 /// The CNI file comes last, since it is what turns the node Ready.

@@ -6,9 +6,10 @@ mod renewal;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 use super::duties::Knowledge;
+use crate::base::next_beat;
 use crate::etcd;
 use crate::host::{Root, own_digest};
 use crate::node::{Goal, Run, Sessions, State, Status, Update, Vitals};
@@ -34,7 +35,7 @@ pub(super) async fn keep(root: &Root, sessions: &Sessions, knowledge: &Knowledge
 async fn until_left_unready(root: &Root) {
     let mut was_ready = Instant::now();
     loop {
-        sleep(POLL).await;
+        sleep_until(next_beat(POLL)).await;
         match Status::load(root).ok().flatten().map(|status| status.state) {
             _ if etcd::is_superseded(root) => return,
             _ if Update::under_way(root).is_some() => was_ready = Instant::now(),

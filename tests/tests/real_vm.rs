@@ -55,26 +55,21 @@ fn published_in(folder: &Path) -> Vec<PathBuf> {
     paths.flat_map(|path| if path.is_dir() && !path.is_symlink() { published_in(&path) } else { vec![path] }).collect()
 }
 
-/// Each file that a cut left must be what the finished node has, or else a whole one of a kind that changes.
-/// Returns how many there were.
-fn assert_nothing_is_torn(left: &Path, finished: &Path) -> usize {
-    let paths = published_in(left);
-    for path in &paths {
-        let name = path.strip_prefix(left).unwrap();
-        if let Ok(target) = fs::read_link(path) {
-            assert_eq!(Some(target), fs::read_link(finished.join(name)).ok(), "{name:?}");
-            assert!(!name.starts_with("opt") || path.exists(), "{name:?} leads nowhere");
-            continue;
-        }
-        let bytes = fs::read(path).unwrap();
-        let is_whole = || match name.extension().and_then(|end| end.to_str()) {
+/// A file that a cut left must be what the finished node has, or else a whole one of a kind that changes.
+fn is_whole(name: &Path, left: &Path, finished: &Path) -> bool {
+    let (path, last) = (left.join(name), finished.join(name));
+    if let Ok(target) = fs::read_link(&path) {
+        // `systemctl enable` spells a link in full, where keelson makes it relative.
+        let is_same = fs::read_link(last).is_ok_and(|last| last.file_name() == target.file_name());
+        return is_same && (!name.starts_with("opt") || path.exists());
+    }
+    let bytes = fs::read(path).unwrap();
+    fs::read(last).is_ok_and(|last| last == bytes)
+        || match name.extension().and_then(|end| end.to_str()) {
             // A key whose certificate was not yet written is made again.
             Some("key") => bytes.ends_with(b"-----END PRIVATE KEY-----\n"),
             _ => serde_json::from_slice::<Value>(&bytes).is_ok(),
-        };
-        assert!(fs::read(finished.join(name)).is_ok_and(|last| last == bytes) || is_whole(), "{name:?} is torn");
-    }
-    paths.len()
+        }
 }
 
 #[test]
@@ -99,11 +94,18 @@ fn a_real_vm_becomes_a_master_through_power_cuts_and_tells_its_console() {
     assert_eq!(vm.sh("keelson repair --dry-run --output json").json()["changed"], 0);
 
     let finished = vm.cut_power().salvage(&FOLDERS);
+    let mut torn = Vec::new();
     for (when, left) in
         [("in the downloads", in_the_downloads), ("among the files", among_the_files), ("later", as_services_start)]
     {
-        println!("a cut {when} left {} files", assert_nothing_is_torn(left.path(), finished.path()));
+        let paths = published_in(left.path());
+        println!("a cut {when} left {} files", paths.len());
+        assert!(!paths.is_empty());
+        let names = paths.iter().map(|path| path.strip_prefix(left.path()).unwrap());
+        let broken = names.filter(|name| !is_whole(name, left.path(), finished.path()));
+        torn.extend(broken.map(|name| format!("{when}: {}", name.display())));
     }
+    assert_eq!(torn, [""; 0]);
 
     let console = vm.console();
     let mut told =

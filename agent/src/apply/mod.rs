@@ -62,6 +62,17 @@ impl<'a> Applier<'a> {
     /// The second stage: files, links, certificates and the kernel.
     pub async fn configure(&self, steps: &[Step], issuer: &Issuer<'_>) -> Result<()> {
         self.journal.borrow_mut().watch(steps);
+        self.write_steps(steps, issuer).await
+    }
+
+    /// The second stage for a `part` of the plan that cannot wait. Its files and their readers are noted as for `all`.
+    pub async fn configure_ahead(&self, part: &[Step], all: &[Step]) -> Result<()> {
+        self.add_removals(&mut all.to_vec())?;
+        self.journal.borrow_mut().watch(all);
+        self.write_steps(part, &Issuer::Nobody).await
+    }
+
+    async fn write_steps(&self, steps: &[Step], issuer: &Issuer<'_>) -> Result<()> {
         for step in steps {
             let change = match step {
                 Step::Programs { from, into, .. } => files::programs(self, from, into)?,

@@ -110,7 +110,8 @@ impl Attempt<'_> {
     /// They go into cloud.config, without which etcd-manager finds no volume.
     async fn try_new_credentials(&self) -> Result<()> {
         let (run, new) = (self.run, &self.record.launch.environment);
-        if Record::load(&run.root)?.is_none_or(|last| last.inputs.is_none() || last.launch.environment == *new) {
+        if Record::load(&run.root)?.is_none_or(|last| last.inputs.is_none() || last.launch.environment.signs_in_as(new))
+        {
             return Ok(());
         }
         run.sources.try_out(&run.root, new, &self.boot.config_address()).await.map_err(|error| {
@@ -177,7 +178,7 @@ impl Attempt<'_> {
             tokio::join!(applier.download(&draft.steps, &fetcher, depth), applier.install_packages(&draft.steps));
         if packages.is_err() && !was_made {
             // One of them may name the packages' repository, its key or a proxy, for the next attempt.
-            applier.configure(&draft.file_assets, &Issuer::Nobody).await?;
+            applier.configure_ahead(&draft.file_assets, &draft.steps).await?;
         }
         let has_assets = downloads.is_ok();
         let mut errors: Vec<_> = [downloads, packages].into_iter().filter_map(Result::err).collect();
@@ -203,7 +204,9 @@ impl Attempt<'_> {
         applier.configure(&plan.steps, &Issuer::Nobody).await?;
         applier.report_strays(&plan.steps);
         let has_lost_the_api = || self.controller().addresses_of(&self.boot.api_name()).is_empty();
-        if was_made && run.root.is_live() && !plan.gossip.is_empty() && has_lost_the_api() {
+        let needs_names = was_made && run.root.is_live() && !plan.gossip.is_empty() && has_lost_the_api();
+        // Only once, since it needs some seconds to hear of them.
+        if needs_names && !run.has_asked_for_names.replace(true) {
             applier.owe_restart("protokube", "/etc/hosts");
         }
 
@@ -228,7 +231,7 @@ impl Attempt<'_> {
         }
         if need == Need::Now && !plan.gossip.is_empty() {
             // Only protokube can learn where kops-controller is.
-            applier.configure(&plan.gossip, &Issuer::Nobody).await?;
+            applier.configure_ahead(&plan.gossip, &plan.steps).await?;
             applier.start(&plan.gossip, self, None).await?;
         }
         run.progress("asking kops-controller for certificates");

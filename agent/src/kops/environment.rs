@@ -45,6 +45,10 @@ impl Environment {
         !self.get("OS_AUTH_URL").is_empty()
     }
 
+    pub fn signs_in_as(&self, other: &Self) -> bool {
+        GROUPS[..2].iter().flat_map(|group| group.split(' ')).all(|name| self.get(name) == other.get(name))
+    }
+
     /// Empty if it is not set.
     pub fn get(&self, name: &str) -> &str {
         self.0.get(name).map_or("", Secret::expose)

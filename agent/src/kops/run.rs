@@ -41,6 +41,8 @@ pub struct Run {
     stages: RefCell<BTreeSet<&'static str>>,
     /// Whether the run has got as far as changing what is in use.
     pub(super) has_begun: Cell<bool>,
+    /// Whether protokube has been restarted, to write /etc/hosts again.
+    pub(super) has_asked_for_names: Cell<bool>,
     pub report: Report,
 }
 
@@ -65,6 +67,7 @@ impl Run {
             sources: Sources::new()?,
             stages: RefCell::default(),
             has_begun: Cell::new(false),
+            has_asked_for_names: Cell::new(false),
             report: report.with_stray_fix(STRAY_FIX),
         })
     }

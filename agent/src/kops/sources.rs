@@ -1,6 +1,6 @@
 //! Reads kOps' state store, in which each object is named by its whole address.
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::path::PathBuf;
 
 use super::environment::{Environment, SKIP_VERIFY};
@@ -17,13 +17,13 @@ pub struct Sources {
     /// kOps' user-data puts the proxy into /etc/environment, which the unit loads.
     policy: Policy,
     /// Outlives the attempts, since it remembers a refused password and so never locks its account.
-    session: OnceCell<Session>,
+    session: RefCell<Option<(Environment, Session)>>,
 }
 
 impl Sources {
     pub fn new() -> Result<Self> {
         let policy = Policy::from_environment();
-        Ok(Self { http: Http::new(&policy)?, policy, session: OnceCell::new() })
+        Ok(Self { http: Http::new(&policy)?, policy, session: RefCell::default() })
     }
 
     /// `None` if the store has no such object.
@@ -43,7 +43,7 @@ impl Sources {
         let session = if url.is_swift() { Some(self.session(environment)?) } else { None };
         let variable = |name: &str| Some(environment.get(name).to_owned());
         let s3 = if url.is_s3() { S3Credentials::from_variables(variable)? } else { None };
-        let bytes = store::open(&url, &self.http, session, s3.as_ref())?.get(name, LARGEST).await?;
+        let bytes = store::open(&url, &self.http, session.as_ref(), s3.as_ref())?.get(name, LARGEST).await?;
         let text = bytes.map(String::from_utf8).transpose();
         text.map_err(|_| Error::lasting(format!("{name} in {url} is not text")).fix(RESTORE))
     }
@@ -58,16 +58,17 @@ impl Sources {
         self.get(root, environment, address).await.map(drop)
     }
 
-    fn session(&self, environment: &Environment) -> Result<&Session> {
-        if let Some(session) = self.session.get() {
-            return Ok(session);
+    fn session(&self, environment: &Environment) -> Result<Session> {
+        if let Some((_, session)) = self.session.borrow().as_ref().filter(|(own, _)| own.signs_in_as(environment)) {
+            return Ok(session.clone());
         }
         if matches!(environment.get(SKIP_VERIFY), "true" | "1") {
             tracing::warn!("{SKIP_VERIFY} is only passed on to protokube: keelson checks certificates all the same");
         }
         let credentials = CredentialArgs::default().load_from(&environment.variables(), &|_, _| None)?;
         let session = Session::new(credentials.ok_or_else(no_credentials)?, &self.policy)?;
-        Ok(self.session.get_or_init(|| session))
+        self.session.replace(Some((environment.clone(), session.clone())));
+        Ok(session)
     }
 }
 

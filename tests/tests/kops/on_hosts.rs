@@ -171,10 +171,10 @@ fn nodes_started_as_kops_starts_them_get_ready_and_are_mended_by_running_again()
     gossiper.sh("echo 127.0.0.1 localhost >/etc/hosts; keelson repair").ok();
     eventually("protokube to write its names again", PATIENCE, || gossiper.sh("grep api.internal /etc/hosts").result());
     let edit = |line: &str| gossiper.sh(&format!("echo {line} >>/etc/sysconfig/kops-configuration; {NODEUP}"));
-    edit("GOSSIP_DNS_CONN_LIMIT=7").ok();
+    edit(&format!("OS_PROJECT_DOMAIN_NAME={}", account.user_domain)).ok();
     assert!(edit("OS_PASSWORD=mistyped").refused().contains("the new ones do not work"));
     let passed_on = gossiper.read("/etc/sysconfig/protokube");
-    assert!(passed_on.contains("GOSSIP_DNS_CONN_LIMIT=7") && !passed_on.contains("mistyped"));
+    assert!(!passed_on.contains("OS_PROJECT_DOMAIN_NAME=\n") && !passed_on.contains("mistyped"));
     drop(gossiper);
 
     let before = main_pids(&worker);

@@ -10,6 +10,7 @@
 
 mod cni;
 mod firewall;
+mod lookout;
 mod names;
 mod table;
 mod tunnel;
@@ -19,9 +20,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use tokio::sync::watch::{Receiver, channel};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::sleep;
 
-use crate::base::{Result, next_beat};
+use crate::base::Result;
 use crate::host::Root;
 use crate::identity::Identity;
 use crate::net::Backoff;
@@ -29,12 +30,11 @@ use crate::node::Trouble;
 use crate::spec::{Cluster, Cni};
 use crate::state::Revision;
 pub use firewall::{block_metadata, metadata_service};
+use lookout::{Lookout, RECHECK};
 pub use names::{NAMES_FOLDER, share_names};
 use table::{Claims, Table};
 use tunnel::Tunnel;
 
-/// Mends what others undo: a firewall that is reloaded, a network that is restarted.
-const RECHECK: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// Nodes that join together make one change.
 const BURST: Duration = Duration::from_millis(200);
@@ -68,11 +68,12 @@ pub async fn dismantle(root: &Root) -> Result<()> {
 
 async fn keep_firewall(root: &Root, spec: &Cluster) -> Infallible {
     let (trouble, mut backoff) = (Trouble::new(root, "pod firewall"), Backoff::new(FIRST_RETRY, RECHECK));
+    let lookout = Lookout::for_firewall();
     firewall::remove_unwanted(spec).await;
     loop {
         let error = firewall::ensure(spec).await.err();
         trouble.set(error.as_ref());
-        sleep_until(next_look(error.is_some(), &mut backoff)).await;
+        next_look(error.is_some(), &mut backoff, &lookout).await;
     }
 }
 
@@ -83,7 +84,7 @@ async fn keep_routes(
     mut claims: Receiver<Option<Claims>>,
 ) -> Infallible {
     let (trouble, mut backoff) = (Trouble::new(root, "pod network"), Backoff::new(FIRST_RETRY, RECHECK));
-    let refusals = Trouble::new(root, "pod ranges");
+    let (refusals, lookout) = (Trouble::new(root, "pod ranges"), Lookout::for_routes());
     loop {
         let table = claims.borrow_and_update().as_ref().map(|claims| Table::new(claims, &spec.network.pods));
         let mut error = None;
@@ -93,12 +94,15 @@ async fn keep_routes(
         }
         trouble.set(error.as_ref());
         sleep(BURST).await;
-        let _ = timeout_at(next_look(error.is_some(), &mut backoff), claims.changed()).await;
+        tokio::select! {
+            () = next_look(error.is_some(), &mut backoff, &lookout) => {}
+            _ = claims.changed() => {}
+        }
     }
 }
 
-fn next_look(has_failed: bool, backoff: &mut Backoff) -> Instant {
-    if has_failed { Instant::now() + backoff.next_delay() } else { next_beat(RECHECK) }
+async fn next_look(has_failed: bool, backoff: &mut Backoff, lookout: &Lookout) {
+    if has_failed { sleep(backoff.next_delay()).await } else { lookout.until_due().await }
 }
 
 /// The CNI file comes last, since it is what turns the node Ready.

@@ -157,7 +157,7 @@ fn mac_address(ranges: &[IpNet]) -> String {
     bytes.map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":")
 }
 
-/// About the device, in one process, since a node at rest asks twice a minute.
+/// About the device, in one process, since a busy node asks twice a minute.
 async fn ask<const N: usize>(program: &str, questions: [&str; N]) -> Result<String> {
     let lines = questions.map(|question| format!("{question} dev {DEVICE}\n")).concat();
     command::feed(program, &["-json", "-details", "-batch", "-"], &lines).await

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// One member is probed per period. Traffic and CPU at rest are inversely proportional to it.
-pub const PROBE_PERIOD: Duration = Duration::from_millis(500);
+pub const PROBE_PERIOD: Duration = Duration::from_millis(600);
 /// After this long without an answer, other members are asked to try.
 pub const PROBE_RTT: Duration = Duration::from_millis(120);
 /// At 5% loss, five helpers leave 2 probes in 100,000 failing.
@@ -18,7 +18,7 @@ pub const LONG_STALL: Duration = Duration::from_secs(60);
 /// How long a suspect has to object. With the probe that failed it is 2.7 s at least, which leaves a node
 /// that stood still for two seconds 0.7 s to be heard. Past 40 members it grows as a rumor's journey does.
 pub fn suspicion(members: usize) -> Duration {
-    Duration::from_millis(2200).mul_f64(((members.max(1) as f64).log10() / 1.6).max(1.0))
+    Duration::from_millis(2100).mul_f64(((members.max(1) as f64).log10() / 1.6).max(1.0))
 }
 
 /// How long the departed are kept in mind.

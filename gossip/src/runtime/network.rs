@@ -20,7 +20,7 @@ const MAX_CONNECTIONS: usize = 128;
 const DATAGRAMS_PER_ROUND: usize = 256;
 /// A beat follows the last within the sum of these two.
 const SHORTEST_BEAT: Duration = Duration::from_millis(250);
-const LONGEST_SLEEP: Duration = Duration::from_millis(500);
+const LONGEST_SLEEP: Duration = Duration::from_millis(600);
 
 pub struct Sockets {
     udp: UdpSocket,

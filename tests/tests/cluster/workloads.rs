@@ -116,6 +116,24 @@ fn only_pods_on_the_hosts_network_reach_the_metadata_service() {
 }
 
 #[test]
+#[ignore = "long suite"]
+fn a_running_daemon_hears_of_a_flushed_firewall_and_flushed_routes() {
+    let cluster = cluster();
+    let worker = &cluster.worker.host;
+    wait_for_page_by_address(&cluster);
+    let state = "ip route show dev keelson-vxlan; iptables-save | grep -- '^-A .*KEELSON' | sort";
+    let before = worker.sh(state).ok();
+
+    // Twice, so that neither the first look nor the one in every five minutes can be what mends it.
+    for _ in 0..2 {
+        worker.sh("ip route flush dev keelson-vxlan; iptables -t mangle -F").ok();
+        eventually("the routes and rules", keelson_tests::seconds(90), || {
+            Some(worker.sh(state).ok()).filter(|now| *now == before).ok_or("others")
+        });
+    }
+}
+
+#[test]
 fn routes_outlast_the_daemon_and_damage_to_them_is_mended() {
     let cluster = cluster();
     let worker = &cluster.worker.host;

@@ -57,6 +57,8 @@ fn cases(host: &Host) -> Vec<Case> {
             }
             ("asset", _) => (format!("f=$(realpath {program}); {damage}"), running),
             ("programs", "cni-plugins") => ("rm /opt/cni/bin/bridge".into(), vec![]),
+            // The API proxy restarts for damaged bytes, but not for a changed link, which every upgrade brings.
+            ("programs", "keelson") => (format!("ln -sf /bin/false {program}"), vec!["keelson".into()]),
             ("programs", _) => (format!("ln -sf /bin/false {program}"), running),
             ("file", "/etc/systemd/system/swap.target") => (format!("rm {name}"), vec!["kubelet".into()]),
             ("file", "/etc/keelson/network.env") => (format!("echo A=b >{name}"), naming(name)),

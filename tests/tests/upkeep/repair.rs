@@ -134,6 +134,8 @@ fn a_stray_drop_in_and_static_pod_are_reported_and_left() {
         }
         host.sh("keelson repair").ok();
         assert!(!host.sh("keelson status").ok().contains("stray"));
+        // The tests share this host, and `reset` spares a folder that keelson did not make.
+        host.sh("rmdir /etc/systemd/system/kubelet.service.d").ok();
     }
 }
 

@@ -168,8 +168,6 @@ fn a_daemon_that_hangs_is_restarted_and_the_control_plane_is_confined() {
         assert!(master.sh(&format!("grep CapEff /proc/{pid}/status")).ok().ends_with("0000000000000400\n"), "{unit}");
     }
     wait_for_output(master, "journalctl -u keelson", "result 'watchdog'");
-    // systemd logs that before its pause, in which the old daemon's log would pass for the new one's.
-    wait_for_output(master, "systemctl show -p SubState keelson", "=running");
     wait_for_daemon(master);
     assert_eq!(restarted_since(master, &before), ["keelson"]);
 }

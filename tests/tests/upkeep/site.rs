@@ -149,6 +149,8 @@ pub fn wait_for_output(host: &Host, script: &str, words: &str) -> String {
 
 /// A daemon that has just started mends the node by itself.
 pub fn wait_for_daemon(host: &Host) {
+    // In systemd's pause before a restart, the old daemon's log would pass for the new one's.
+    wait_for_output(host, "systemctl show -p SubState keelson", "=running");
     let log = "journalctl --output cat _SYSTEMD_INVOCATION_ID=$(systemctl show --value -p InvocationID keelson)";
     wait_for_output(host, &format!("{log} | grep -E 'the node is ready|taking over' | tail -1"), "the node is ready");
 }

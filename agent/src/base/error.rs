@@ -16,6 +16,28 @@ pub enum Kind {
     Invalid,
 }
 
+/// A failure that a caller or a script may want to tell from the others of its kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Code {
+    /// The store's folder, container or bucket does not exist.
+    NoStore,
+    /// The store holds nothing, though the cluster has been published.
+    EmptyStore,
+    /// The operator's files lack what somebody else has published.
+    Stale,
+    /// The change cannot roll out safely.
+    UnsafeChange,
+    /// Somebody else published at the same moment.
+    Conflict,
+    LaterFormat,
+    Halted,
+    /// A rollout ended without some of the nodes.
+    Incomplete,
+    /// The cluster is rolling out another revision than the awaited one.
+    Superseded,
+    Timeout,
+}
+
 /// The message names the thing and the cause; the fix says what an operator should do.
 /// Both reach the console, so neither may hold a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,11 +45,12 @@ pub struct Error {
     pub kind: Kind,
     pub message: String,
     pub fix: Option<String>,
+    pub code: Option<Code>,
 }
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), fix: None }
+        Self { kind, message: message.into(), fix: None, code: None }
     }
 
     pub fn passing(message: impl Into<String>) -> Self {
@@ -45,6 +68,12 @@ impl Error {
     #[must_use]
     pub fn fix(mut self, fix: impl Into<String>) -> Self {
         self.fix = Some(fix.into());
+        self
+    }
+
+    #[must_use]
+    pub fn code(mut self, code: Code) -> Self {
+        self.code = Some(code);
         self
     }
 

@@ -4,8 +4,9 @@ use std::fmt::Display;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{Error, Result};
+use super::{Code, Error, Result};
 
 /// Read first and alone, since the rest of a later format need not parse.
 #[derive(Deserialize)]
@@ -50,6 +51,16 @@ pub trait Document: Serialize + DeserializeOwned {
         serde_json::from_slice(bytes).map_err(damaged)
     }
 
+    /// Refuses `read`, which this was parsed from, if it has a field that writing this again would drop.
+    fn check_whole(&self, read: &Value, what: impl Display) -> Result<()> {
+        let written = serde_json::to_value(Numbered { format: Self::FORMAT, body: self }).map_err(unwritable)?;
+        let Some(field) = first_dropped(read, &written) else { return Ok(()) };
+        let version = env!("CARGO_PKG_VERSION");
+        Err(Error::invalid(format!("{what} has the field `{field}`, which keelson {version} does not know"))
+            .fix("use the keelson that wrote it, or a later one")
+            .code(Code::LaterFormat))
+    }
+
     fn to_yaml_text(&self) -> Result<String> {
         Ok(format!("format: {}\n{}", Self::FORMAT, to_yaml(self)?))
     }
@@ -76,7 +87,38 @@ fn check_format<T: Document>(header: Header, what: &impl Display) -> Result<()> 
     }
     let (found, version) = (header.format, env!("CARGO_PKG_VERSION"));
     Err(Error::invalid(format!("{what} has format {found}, and keelson {version} reads up to format {}", T::FORMAT))
-        .fix("use the keelson that wrote it, or a later one"))
+        .fix("use the keelson that wrote it, or a later one")
+        .code(Code::LaterFormat))
+}
+
+/// The path of a field that `read` has and `written` lacks. An empty one says nothing, so it does not count.
+fn first_dropped(read: &Value, written: &Value) -> Option<String> {
+    let below = |name: String, rest: String| if rest.is_empty() { name } else { format!("{name}.{rest}") };
+    match (read, written) {
+        (Value::Object(fields), Value::Object(_) | Value::Null) => fields.iter().find_map(|(name, value)| {
+            let rest = match written.get(name) {
+                Some(kept) => first_dropped(value, kept),
+                None => (!says_nothing(value)).then(String::new),
+            };
+            // A secret that is typed in the wrong place becomes a field's name.
+            let is_plain = name.len() <= 40 && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
+            rest.map(|rest| below(if is_plain { name.clone() } else { "...".into() }, rest))
+        }),
+        (Value::Array(items), Value::Array(kept)) => {
+            items.iter().zip(kept).find_map(|(item, kept)| first_dropped(item, kept))
+        }
+        _ => None,
+    }
+}
+
+fn says_nothing(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
 }
 
 /// The one part of a parser's message that cannot hold a secret.

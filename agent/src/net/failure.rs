@@ -30,7 +30,7 @@ pub fn redact(url: &Url) -> String {
 
 /// 498 is what Swift's rate limiter says instead of 429.
 pub fn is_passing_status(status: StatusCode) -> bool {
-    status.is_server_error() || matches!(status.as_u16(), 408 | 429 | 498)
+    (status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED) || matches!(status.as_u16(), 408 | 429 | 498)
 }
 
 /// The error for a response that is not the one wanted, with the server's own reason.

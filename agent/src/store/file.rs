@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use url::Url;
 
-use super::{Store, StoreUrl, check_key, not_created};
+use super::{Store, StoreUrl, check_key, not_created, read_back};
 use crate::base::{Error, IoContext as _, Result};
 use crate::net::Body;
 
@@ -35,14 +35,14 @@ impl Folder {
         }
     }
 
-    async fn write(&self, key: &str, contents: impl Read + Send + 'static) -> Result<()> {
+    async fn write(&self, key: &str, contents: impl Read + Send + 'static, replaces: bool) -> Result<()> {
         let path = self.path_of(key)?;
-        let written = tokio::task::spawn_blocking(move || replace(&path, contents).at("write", &path)).await;
+        let written = tokio::task::spawn_blocking(move || place(&path, contents, replaces).at("write", &path)).await;
         written.map_err(|cause| Error::lasting(format!("writing {key} was cut short: {cause}")))?
     }
 }
 
-fn replace(path: &Path, mut contents: impl Read) -> io::Result<()> {
+fn place(path: &Path, mut contents: impl Read, replaces: bool) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     make_folder(folder)?;
     // Its name starts with a dot, as no key does, so one left by a crash is never listed.
@@ -50,7 +50,10 @@ fn replace(path: &Path, mut contents: impl Read) -> io::Result<()> {
     io::copy(&mut contents, file.as_file_mut())?;
     file.as_file().set_permissions(Permissions::from_mode(0o644))?;
     file.as_file().sync_all()?;
-    file.persist(path)?;
+    match if replaces { file.persist(path) } else { file.persist_noclobber(path) } {
+        Err(failure) if replaces || failure.error.kind() != io::ErrorKind::AlreadyExists => return Err(failure.error),
+        _ => {}
+    }
     File::open(folder)?.sync_all()
 }
 
@@ -104,11 +107,16 @@ impl Store for Folder {
     }
 
     async fn put(&self, key: &str, bytes: Vec<u8>) -> Result<()> {
-        self.write(key, io::Cursor::new(bytes)).await
+        self.write(key, io::Cursor::new(bytes), true).await
+    }
+
+    async fn put_new(&self, key: &str, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        self.write(key, io::Cursor::new(bytes), false).await?;
+        read_back(self, key).await
     }
 
     async fn put_file(&self, key: &str, path: &Path) -> Result<()> {
-        self.write(key, File::open(path).at("read", path)?).await
+        self.write(key, File::open(path).at("read", path)?, true).await
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<String>> {

@@ -13,6 +13,7 @@ mod web;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use reqwest::{Response, header};
@@ -21,13 +22,15 @@ use url::Url;
 pub use address::{Place, StoreUrl};
 pub use s3_credentials::S3Credentials;
 
-use crate::base::{Error, Result};
+use crate::base::{Code, Error, Result};
 use crate::net::{self, Body, Http, Payload};
 use crate::openstack::Session;
 
 /// What Swift and S3 take in one request.
 const LARGEST_OBJECT: u64 = 5 << 30;
-const NOT_CREATED: &str = "check the state URL; if it is right, `keelson publish` creates the store";
+/// For [`Store::put_new`], whose objects must land quickly.
+const LARGEST_NEW_OBJECT: usize = 64 * 1024;
+const RIVALS_TIME: Duration = Duration::from_secs(1);
 
 /// A key is a relative path such as `revisions/5f2c`. `None` means that the object is surely
 /// absent: a store that is itself missing, or will not say, is an error.
@@ -55,6 +58,11 @@ pub trait Store: Send + Sync {
 
     /// A reader sees the old object or the new one, never a part.
     async fn put(&self, key: &str, bytes: Vec<u8>) -> Result<()>;
+
+    /// Writes a small object unless the key has one. Returns what the key holds then: of two writers, the winner's.
+    async fn put_new(&self, _key: &str, _bytes: Vec<u8>) -> Result<Vec<u8>> {
+        Err(Error::invalid(format!("{} is read-only", self.describe())))
+    }
 
     async fn put_file(&self, key: &str, path: &Path) -> Result<()>;
 
@@ -95,11 +103,27 @@ pub fn open(
 
 /// Whether `error` says that the folder, container or bucket itself does not exist.
 pub fn is_not_created(error: &Error) -> bool {
-    error.fix.as_deref() == Some(NOT_CREATED)
+    error.code == Some(Code::NoStore)
 }
 
 fn not_created(what: String) -> Error {
-    Error::passing(format!("{what} does not exist")).fix(NOT_CREATED)
+    Error::passing(format!("{what} does not exist"))
+        .fix("check the state URL; if it is right, `keelson publish` creates the store")
+        .code(Code::NoStore)
+}
+
+/// What `key` holds once a rival's write has had time to land.
+///
+/// Swift checks `If-None-Match` before it takes the body, and some S3 servers ignore that header. So two writers can
+/// both be told that they were first, and then the later one stays.
+async fn after_rivals(store: &dyn Store, key: &str) -> Result<Vec<u8>> {
+    tokio::time::sleep(RIVALS_TIME).await;
+    read_back(store, key).await
+}
+
+async fn read_back(store: &dyn Store, key: &str) -> Result<Vec<u8>> {
+    let lost = || Error::passing(format!("{key} was written to {}, and is not there", store.describe()));
+    store.get(key, LARGEST_NEW_OBJECT).await?.ok_or_else(lost)
 }
 
 /// Refuses a key that could leave the store, or that stores would read differently.

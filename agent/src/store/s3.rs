@@ -12,7 +12,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc2822;
 use url::Url;
 
-use super::{Place, S3Credentials, Store, check_size, not_created, stated_size};
+use super::{Place, S3Credentials, Store, after_rivals, check_size, not_created, stated_size};
 use crate::base::{Error, Result, Secret};
 use crate::net::{self, Body, Http, Payload};
 
@@ -158,6 +158,25 @@ impl Store for S3 {
 
     async fn put(&self, key: &str, bytes: Vec<u8>) -> Result<()> {
         self.store(key, &Payload::Bytes(bytes.into())).await
+    }
+
+    async fn put_new(&self, key: &str, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        let payload = Payload::Bytes(bytes.into());
+        for signed in [&[("if-none-match", "*")][..], &[]] {
+            if self.size(key).await?.is_some() {
+                break;
+            }
+            let call = Call { method: Method::PUT, key: Some(key), signed, payload: Some(&payload), ..Call::default() };
+            let response = self.send(call).await?;
+            match response.status() {
+                // Swift's S3 API has no conditional write.
+                StatusCode::NOT_IMPLEMENTED if !signed.is_empty() => continue,
+                StatusCode::PRECONDITION_FAILED | StatusCode::CONFLICT => {}
+                _ => drop(accepted(response).await?),
+            }
+            break;
+        }
+        after_rivals(self, key).await
     }
 
     async fn put_file(&self, key: &str, path: &Path) -> Result<()> {

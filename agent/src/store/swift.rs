@@ -11,7 +11,7 @@ use reqwest::{Method, Response, StatusCode};
 use serde::Deserialize;
 use url::Url;
 
-use super::{Place, Store, check_size, confirm_public, not_created, stated_size};
+use super::{Place, Store, after_rivals, check_size, confirm_public, not_created, stated_size};
 use crate::base::{Error, Result};
 use crate::net::{self, Body, Http, Payload};
 use crate::openstack::{Service, Session};
@@ -146,6 +146,19 @@ impl Store for Swift {
 
     async fn put(&self, key: &str, bytes: Vec<u8>) -> Result<()> {
         self.store(key, &Payload::Bytes(bytes.into())).await
+    }
+
+    async fn put_new(&self, key: &str, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        // Swift refuses before it has read the body, which can look like a broken connection.
+        if self.size(key).await?.is_none() {
+            let (url, payload) = (self.object_url(&self.place.container, key).await?, Payload::Bytes(bytes.into()));
+            let shape = |request: reqwest::RequestBuilder| request.header(header::IF_NONE_MATCH, "*");
+            let response = self.session.call(Method::PUT, &url, shape, Some(&payload)).await?;
+            if response.status() != StatusCode::PRECONDITION_FAILED {
+                found(response).await?.ok_or_else(|| self.not_created())?;
+            }
+        }
+        after_rivals(self, key).await
     }
 
     async fn put_file(&self, key: &str, path: &Path) -> Result<()> {

@@ -42,9 +42,16 @@ impl Ran {
     }
 }
 
+/// This build's, unless `KEELSON_BINARY` names another, such as the last release's.
+pub fn binary() -> PathBuf {
+    let named =
+        std::env::var_os("KEELSON_BINARY").map(|path| Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path));
+    named.unwrap_or_else(|| env!("CARGO_BIN_EXE_keelson").into())
+}
+
 /// The real binary, with nothing in its environment but `variables`: no HOME either.
 pub fn keelson_with(folder: &Path, variables: &[(&str, &str)], arguments: &[&str]) -> Ran {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_keelson"));
+    let mut command = Command::new(binary());
     let output =
         command.args(arguments).current_dir(folder).env_clear().envs(variables.iter().copied()).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();

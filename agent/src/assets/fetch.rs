@@ -13,7 +13,7 @@ use url::Url;
 
 use super::progress::{Meter, Progress};
 use super::spool::Spool;
-use super::{Asset, Layout, store_key, wrong_bytes};
+use super::{Asset, Layout, store_key, stored, wrong_bytes};
 use crate::base::{Digest, Error, Kind, Result, text};
 use crate::net::{self, Backoff, Body, Http};
 use crate::store::Store;
@@ -39,6 +39,12 @@ impl Fetcher {
     /// May run for any assets at once, and be dropped or killed at any point: the next call
     /// resumes. The error is passing if any source's was.
     pub async fn install(&self, asset: &Asset, folder: &Path) -> Result<()> {
+        let stores: Vec<_> = self.stores.iter().map(Arc::as_ref).collect();
+        self.install_from(&stores, asset, folder).await
+    }
+
+    /// Like [`Fetcher::install`], with `stores` in place of its own.
+    pub async fn install_from(&self, stores: &[&dyn Store], asset: &Asset, folder: &Path) -> Result<()> {
         // Archives are few, and never wait: inflating the largest is what a cold start takes longest over.
         let _turn = match asset.layout {
             Layout::Archive { .. } => None,
@@ -48,13 +54,23 @@ impl Fetcher {
         let Some(spool) = blocking(move || Spool::unless_installed(&owned, &folder)).await? else { return Ok(()) };
         let mut transfer = Transfer { http: &self.http, asset, meter: self.progress.meter(&asset.name), spool };
         if !transfer.spool.is_complete() {
-            let stores = self.stores.iter().map(|store| Source::Store(store.as_ref()));
-            transfer = transfer.fetch(stores.chain(asset.urls.iter().map(Source::Mirror)).collect()).await?;
+            let stores = stores.iter().copied().map(Source::Store);
+            let sources = stores.chain(asset.urls.iter().map(Source::Mirror)).collect();
+            transfer = transfer.fetch(sources).await?;
         }
         let Transfer { spool, meter, .. } = transfer;
         blocking(move || spool.commit()).await?;
         meter.finish();
         Ok(())
+    }
+
+    /// Whether `url` gives these bytes to a reader without credentials. Only trouble that may pass is an error.
+    pub async fn is_served(&self, url: &Url, sha256: Digest) -> Result<bool> {
+        let read = || async { stored::has_digest(self.http.open(url, 0).await?, sha256).await };
+        match net::retry(net::BRIEFLY, read).await {
+            Err(error) if !error.is_passing() => Ok(false),
+            outcome => outcome,
+        }
     }
 }
 
@@ -163,7 +179,7 @@ impl Transfer<'_> {
                     self = self.on_disk(Spool::restart).await?;
                     continue;
                 }
-                None => wrong_bytes(&source.describe(), &digest, self.asset),
+                None => self.wrong_bytes(source, &digest),
             };
             return Ok((self.on_disk(Spool::restart).await?, Some(Miss::Failed(error))));
         }
@@ -213,10 +229,27 @@ impl Transfer<'_> {
         Ok(Self { spool: blocking(move || work(&mut spool).map(|()| spool)).await?, ..self })
     }
 
+    fn wrong_bytes(&self, source: Source<'_>, found: &Digest) -> Error {
+        match source {
+            Source::Store(store) => self.damaged_copy(store, &format!("it has SHA-256 {found}")),
+            Source::Mirror(_) => wrong_bytes(&source.describe(), found, self.asset),
+        }
+    }
+
     fn too_large(&self, source: Source<'_>) -> Error {
-        let limit = text::size(self.asset.layout.most_bytes());
-        Error::lasting(format!("{} is larger than the limit of {limit}", source.describe()))
-            .fix("check that the address is that of the right file")
+        let excess = format!("is larger than the limit of {}", text::size(self.asset.layout.most_bytes()));
+        match source {
+            Source::Store(store) => self.damaged_copy(store, &format!("it {excess}")),
+            Source::Mirror(_) => Error::lasting(format!("{} {excess}", source.describe()))
+                .fix("check that the address is that of the right file"),
+        }
+    }
+
+    /// A copy had the pinned hash when it was made, so the pin is not at fault.
+    fn damaged_copy(&self, store: &dyn Store, how: &str) -> Error {
+        let key = store_key(&self.asset.sha256);
+        Error::lasting(format!("the copy {key} from {} is damaged: {how}", store.describe()))
+            .fix("run `keelson publish --with-assets`, which replaces damaged copies in the store")
     }
 }
 

@@ -13,6 +13,7 @@ mod progress;
 mod releases;
 mod spool;
 mod staging;
+mod stored;
 mod unpack;
 mod writer;
 
@@ -27,6 +28,7 @@ pub use manifest::{Condition, Depth, inspect, restamp};
 pub use pin::pin;
 pub use progress::Progress;
 use spool::Spool;
+pub use stored::has_sound_copy;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Asset {

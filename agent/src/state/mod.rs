@@ -24,7 +24,7 @@ mod signing;
 mod succession;
 mod voucher;
 
-pub use copies::{agent_key, copy_assets};
+pub use copies::{agent_key, check_assets, copy_assets};
 pub use history::{History, delete_sealed_but};
 pub use pointer::{Anchor, POINTER_KEY, Pointer};
 pub use publish::{Draft, Published, publish};

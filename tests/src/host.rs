@@ -152,6 +152,11 @@ impl Host {
         self.sh(&format!("kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 30s {arguments}"))
     }
 
+    /// The hash of the revision that it is on.
+    pub fn revision(&self) -> Value {
+        self.sh("keelson status --output json").json()["revision"].take()
+    }
+
     /// Prints `keelson status` and the ends of the logs.
     pub fn diagnose(&self) {
         let report = self.sh(include_str!("../lab/lib/diagnose.sh"));

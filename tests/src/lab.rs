@@ -59,6 +59,11 @@ impl Lab {
         run(&mut self.script("lab/build/older"), b"").ok().trim().into()
     }
 
+    /// The binary of keelson's first release. It is built from git at first use.
+    pub fn first_release(&self) -> PathBuf {
+        run(&mut self.script("lab/build/first-release"), b"").ok().trim().into()
+    }
+
     /// `assets` for cluster.yaml, of the programs in `folder`, which it serves.
     pub fn pins(&self, folder: &Path) -> serde_json::Value {
         let (url, operator) = (self.serve(folder), crate::Operator::new(self));
@@ -73,9 +78,14 @@ impl Lab {
 
     /// A new host, still off. Its name need not be unique.
     pub fn host(&self, name: &str) -> Host {
+        self.host_at(name, self.free_address())
+    }
+
+    /// Like [`Self::host`], at the address of one that has been dropped.
+    pub fn host_at(&self, name: &str, address: Ipv4Addr) -> Host {
         let uuid = fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap();
         let metadata = serde_json::json!({"uuid": uuid.trim(), "name": name, "hostname": name, "meta": {}});
-        Host::create(self, name, self.free_address(), &metadata)
+        Host::create(self, name, address, &metadata)
     }
 
     pub fn free_address(&self) -> Ipv4Addr {

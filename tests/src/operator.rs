@@ -22,12 +22,24 @@ pub struct Operator {
     folder: TempDir,
     lab: Lab,
     env: BTreeMap<String, String>,
+    /// The keelson that it runs: at first the one under test.
+    pub binary: PathBuf,
 }
 
 impl Operator {
     /// One who sits on the lab's bridge.
     pub fn new(lab: &Lab) -> Self {
-        Self { folder: TempDir::new_in(lab.dir()).unwrap(), lab: lab.clone(), env: BTreeMap::new() }
+        let folder = TempDir::new_in(lab.dir()).unwrap();
+        Self { folder, lab: lab.clone(), env: BTreeMap::new(), binary: keelson_binary() }
+    }
+
+    /// Another one, with a copy of every file at the top of this folder, and no environment yet.
+    pub fn colleague(&self) -> Self {
+        let other = Self { binary: self.binary.clone(), ..Self::new(&self.lab) };
+        for entry in fs::read_dir(self.dir()).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_file()) {
+            fs::copy(entry.path(), other.dir().join(entry.file_name())).unwrap();
+        }
+        other
     }
 
     pub fn dir(&self) -> &Path {
@@ -54,7 +66,14 @@ impl Operator {
     }
 
     pub fn keelson(&self, arguments: &[&str]) -> Outcome {
-        run(self.command(&keelson_binary()).args(arguments), b"")
+        run(self.command(&self.binary).args(arguments), b"")
+    }
+
+    /// Serves `contents` on the bridge, and returns `urls` and `sha256` for cluster.yaml.
+    pub fn pin(&self, contents: &[u8]) -> serde_json::Value {
+        let (folder, hash) = (TempDir::new_in(self.lab.dir()).unwrap().keep(), keelson::base::Digest::of(contents));
+        fs::write(folder.join("pinned"), contents).unwrap();
+        serde_json::json!({"urls": [self.lab.serve(&folder) + "/pinned"], "sha256": hash})
     }
 
     /// Any other program, in the same folder, network and environment.

@@ -55,6 +55,25 @@ impl Outcome {
         self.stderr
     }
 
+    /// Its output as JSON. Panics unless it succeeded.
+    #[track_caller]
+    pub fn ok_json(&self) -> Value {
+        assert_eq!(self.code, Some(0), "{self}");
+        self.json()
+    }
+
+    /// The cause that `--output json` gives. Panics unless it exited with `status`, and its output is one
+    /// document with an error of this kind.
+    #[track_caller]
+    pub fn fails_as(&self, status: i32, kind: &str) -> String {
+        assert_eq!(self.code, Some(status), "{self}");
+        let error = self.json()["error"].take();
+        let text = |field: &str| error[field].as_str().unwrap_or_default().to_owned();
+        assert_eq!(text("kind"), kind, "{self}");
+        assert!(!text("cause").is_empty() && !text("fix").is_empty(), "{self}");
+        text("cause")
+    }
+
     /// Its output as JSON, whatever its exit status.
     #[track_caller]
     pub fn json(&self) -> Value {

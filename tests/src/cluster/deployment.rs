@@ -1,6 +1,7 @@
 //! An operator's steps on OpenStack: `init`, `publish`, and servers that boot from `user-data`.
 
 use std::fs;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -35,9 +36,15 @@ pub struct Deployment {
 impl Deployment {
     /// `settings` is merged over what `init` writes and the lab needs; a null removes a field.
     pub fn publish(cloud: Cloud, credentials: &Credentials, source: Source, settings: Value) -> Self {
+        Self::publish_by(&keelson_binary(), cloud, credentials, source, settings)
+    }
+
+    /// Like [`Self::publish`], with this keelson for the operator and the nodes.
+    pub fn publish_by(binary: &Path, cloud: Cloud, credentials: &Credentials, source: Source, settings: Value) -> Self {
         let lab = cloud.lab();
         cloud.create_container(CONTAINER);
         let mut operator = Operator::new(lab);
+        operator.binary = binary.into();
         operator.set_env(credentials.env());
         operator.set_env([("KEELSON_STATE", format!("swift://{CONTAINER}/test"))]);
 
@@ -46,7 +53,7 @@ impl Deployment {
             Source::Mirror => {
                 let folder = operator.dir().join("mirror");
                 fs::create_dir(&folder).unwrap();
-                fs::copy(keelson_binary(), folder.join("keelson")).unwrap();
+                fs::copy(binary, folder.join("keelson")).unwrap();
                 (lab.serve(&Lab::assets()), Some(lab.serve(&folder) + "/keelson"))
             }
         };
@@ -97,6 +104,15 @@ impl Deployment {
         let listing = get("?format=json").ok();
         let names = listing.as_array().unwrap().iter().map(|object| object["name"].as_str().unwrap());
         names.map(|name| (name.into(), get(&format!("/{name}")).body)).collect()
+    }
+
+    /// One of the state store's JSON objects.
+    pub fn get(&self, key: &str) -> Value {
+        self.cloud.call(crate::Service::Swift, "GET", &format!("/{CONTAINER}/test/{key}"), None).ok()
+    }
+
+    pub fn put(&self, key: &str, object: &Value) {
+        self.cloud.call(crate::Service::Swift, "PUT", &format!("/{CONTAINER}/test/{key}"), Some(object.clone())).ok();
     }
 
     /// From the state store to a file in the operator's folder.

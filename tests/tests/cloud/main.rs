@@ -4,6 +4,7 @@ mod check;
 mod closed_network;
 mod credentials;
 mod manual;
+mod publishing;
 mod relay;
 mod resources;
 mod stores;

@@ -1,5 +1,6 @@
 //! The cluster under test.
 
+use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -41,20 +42,29 @@ impl Fleet {
 
     pub fn boot_with(cloud: Cloud, credentials: &Credentials, workers: usize, mut settings: Value) -> Self {
         settings["etcd"] = json!({"members": MEMBERS});
-        let load_balancer = settings["api"]["loadBalancer"].as_str().map(String::from);
-        let deployment = Deployment::publish(cloud, credentials, Source::Mirror, settings);
+        let fleet = Self::create(Deployment::publish(cloud, credentials, Source::Mirror, settings), workers);
+        fleet.power_on();
+        fleet
+    }
+
+    /// Its hosts are still off. The deployment must list [`MEMBERS`].
+    pub fn create(deployment: Deployment, workers: usize) -> Self {
+        let spec: Value = serde_saphyr::from_str(&deployment.operator.read("cluster.yaml")).unwrap();
+        let load_balancer = spec["api"]["loadBalancer"].as_str().map(String::from);
         let user_data = ["masters", "workers"].map(|group| deployment.user_data(group));
         let mut fleet =
             Self { masters: vec![], workers: vec![], volumes: vec![], deployment, user_data, load_balancer, made: 0 };
         fleet.volumes = MEMBERS.map(|member| fleet.blank_volume(member)).into();
         fleet.masters = MEMBERS.map(|_| fleet.new_node("masters")).into();
         fleet.workers = (0..workers).map(|_| fleet.new_node("workers")).collect();
-
-        let start = Instant::now();
-        std::thread::scope(|scope| fleet.hosts().for_each(|host| _ = scope.spawn(move || _ = host.boot())));
-        fleet.wait_until_whole();
-        eprintln!("{} nodes were Ready after {:.0?}", 3 + workers, start.elapsed());
         fleet
+    }
+
+    pub fn power_on(&self) {
+        let start = Instant::now();
+        std::thread::scope(|scope| self.hosts().for_each(|host| _ = scope.spawn(move || _ = host.boot())));
+        self.wait_until_whole();
+        eprintln!("{} nodes were Ready after {:.0?}", self.hosts().count(), start.elapsed());
     }
 
     pub fn blank_volume(&self, member: &str) -> String {
@@ -72,6 +82,29 @@ impl Fleet {
     pub fn delete(&self, node: Node) {
         node.host.cut_power();
         self.deployment.cloud.delete_server(&node.server);
+    }
+
+    /// Deletes the last master, and boots another in its place, and one more worker. Both come last in their lists.
+    pub fn replace_a_master_and_add_a_worker(&mut self) {
+        let (old, master, worker) = (self.masters.remove(2), self.new_node("masters"), self.new_node("workers"));
+        self.delete(old);
+        master.host.boot();
+        worker.host.boot();
+        self.masters.push(master);
+        self.workers.push(worker);
+    }
+
+    /// Until the Nodes of deleted servers are gone, which a rollout would count as left out.
+    pub fn wait_for_departures(&self) {
+        let expected: BTreeSet<_> = self.hosts().map(|host| format!("node/{}", host.name)).collect();
+        eventually("the Nodes of deleted servers to go", PATIENCE, || {
+            let listed = self.masters[0].host.kubectl("get nodes -o name");
+            if listed.stdout.lines().map(String::from).collect::<BTreeSet<_>>() == expected {
+                Ok(())
+            } else {
+                Err(listed)
+            }
+        });
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {
@@ -129,6 +162,11 @@ impl Fleet {
 
     pub fn keelson(&self, arguments: &[&str]) -> keelson_tests::Outcome {
         self.deployment.operator.keelson(arguments)
+    }
+
+    /// As the store has it.
+    pub fn spec_of(&self, revision: &Value) -> Value {
+        self.deployment.get(&format!("revisions/{}.json", revision.as_str().unwrap()))["spec"].take()
     }
 
     /// Changes etcd.members, and publishes.

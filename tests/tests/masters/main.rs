@@ -7,8 +7,10 @@ mod membership;
 mod replacement;
 mod restore;
 mod rotation;
+mod settled;
 mod traffic;
 mod updates;
+mod upgrade;
 
 use fleet::{Fleet, shared};
 use keelson_tests::{PATIENCE, eventually};

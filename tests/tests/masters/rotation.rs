@@ -74,7 +74,7 @@ fn assert_signature_is_refused(fleet: &Fleet, secrets: &Value) {
     deployment.download("current", "current");
     deployment.upload(&folder.join("current").to_string_lossy(), "current");
     let refusal = fleet.masters[1].host.sh("keelson up").refused();
-    assert!(refusal.contains("signature is not that of any of the cluster's signers"), "{refusal}");
+    assert!(refusal.contains("predates a rotation"), "{refusal}");
     deployment.upload("current", "current");
     fleet.masters[1].host.sh("keelson up").ok();
 }
@@ -172,12 +172,7 @@ fn each_secret_is_rotated_with_no_outage_and_the_retired_one_is_refused() {
     }
     assert_healthy(&fleet);
     fleet.user_data = ["masters", "workers"].map(|group| fleet.deployment.user_data(group));
-    let (old, master, worker) = (fleet.masters.remove(2), fleet.new_node("masters"), fleet.new_node("workers"));
-    fleet.delete(old);
-    master.host.boot();
-    worker.host.boot();
-    fleet.masters.push(master);
-    fleet.workers.push(worker);
+    fleet.replace_a_master_and_add_a_worker();
     fleet.wait_until_whole();
     eventually("the new master to list the backups", PATIENCE, || {
         fleet.masters[2].host.sh(&format!("keelson etcd backups | grep {early_backup}")).result()

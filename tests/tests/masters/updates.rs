@@ -13,18 +13,18 @@ use serde_json::{Value, json};
 use crate::fleet::{Fleet, MEMBERS, alone};
 use crate::traffic::Traffic;
 
-fn publish(fleet: &Fleet, settings: Value, options: &[&str]) -> Outcome {
+pub fn publish(fleet: &Fleet, settings: Value, options: &[&str]) -> Outcome {
     fleet.deployment.operator.edit("cluster.yaml", settings);
     fleet.keelson(&[&["publish", "--timeout", "20m"], options].concat())
 }
 
-fn rollout(fleet: &Fleet) -> Value {
+pub fn rollout(fleet: &Fleet) -> Value {
     let shown = eventually("the rollout", PATIENCE, || fleet.keelson(&["rollout", "--output", "json"]).result());
     serde_json::from_str(&shown).unwrap()
 }
 
 #[track_caller]
-fn wait_for_rollout(fleet: &Fleet, words: &str) {
+pub fn wait_for_rollout(fleet: &Fleet, words: &str) {
     eventually(&format!("the rollout to say {words:?}"), PATIENCE, || {
         let shown = fleet.keelson(&["rollout"]);
         if shown.stdout.contains(words) { Ok(()) } else { Err(shown) }
@@ -76,15 +76,6 @@ fn deploy_web(master: &Host) -> String {
     format!("http://{}/page", master.kubectl("get service web -o jsonpath={.spec.clusterIP}").ok())
 }
 
-/// Serves `contents` as another keelson, and returns its pin.
-fn other_keelson(fleet: &Fleet, name: &str, contents: &[u8]) -> Value {
-    let folder = fleet.deployment.operator.dir().join(name);
-    fs::create_dir(&folder).unwrap();
-    fs::write(folder.join("keelson"), contents).unwrap();
-    let url = fleet.deployment.cloud.lab().serve(&folder) + "/keelson";
-    json!({"urls": [url], "sha256": keelson::base::Digest::of(contents)})
-}
-
 /// All of its workers may be updated at once.
 fn rolling_fleet(workers: usize) -> Fleet {
     let cloud = Cloud::private(Service::OPENSTACK, CloudOptions::default());
@@ -92,7 +83,7 @@ fn rolling_fleet(workers: usize) -> Fleet {
     Fleet::boot_with(cloud, &credentials, workers, json!({"updates": {"start": "automatic", "workers": workers}}))
 }
 
-fn daemons_binary(host: &Host) -> String {
+pub fn daemons_binary(host: &Host) -> String {
     host.sh("sha256sum </proc/$(systemctl show --value -p MainPID keelson)/exe").ok()[..64].into()
 }
 
@@ -165,7 +156,7 @@ fn kubernetes_etcd_containerd_and_keelson_are_upgraded_under_traffic() {
     }
 
     // Bytes after its end give the same program another hash.
-    let pin = other_keelson(&fleet, "next", &[fs::read(keelson_binary()).unwrap(), b"next".into()].concat());
+    let pin = fleet.deployment.operator.pin(&[fs::read(keelson_binary()).unwrap(), b"next".into()].concat());
     let restarted = restarts(&fleet, || _ = publish(&fleet, json!({"assets": {"keelson": pin}}), &["--wait"]).ok());
     for host in fleet.hosts() {
         assert_restarted(host, &restarted[&host.name], &json!(["keelson"]));
@@ -192,7 +183,7 @@ fn a_bad_revision_reaches_one_node_which_heals_itself() {
 
     let bad_flag = json!({"flags": {"no-such-flag": "1"}});
     let broken =
-        other_keelson(&fleet, "broken", b"#!/bin/sh\n[ \"$1\" = --version ] || { echo out of order >&2; exit 1; }\n");
+        fleet.deployment.operator.pin(b"#!/bin/sh\n[ \"$1\" = --version ] || { echo out of order >&2; exit 1; }\n");
     for (settings, victim, service, why) in [
         (json!({"components": {"kube-apiserver": bad_flag}}), master, "kube-apiserver", "unknown flag: --no-such-flag"),
         (
@@ -273,14 +264,13 @@ fn a_power_cut_only_delays_a_rollout_and_a_sick_master_or_an_absent_worker_does_
     let written = |host: &Host| host.sh("stat -c %Y /etc/cure").ok();
     assert!(written(last) < written(master));
 
-    // A worker that is off is left out, and follows when it is back.
+    // A worker that is off is left out, which fails the wait, and follows when it is back.
     let sleeper = &fleet.workers[0].host;
     sleeper.cut_power();
-    let published = publish(&fleet, json!({"files": [{"path": "/etc/motd", "content": "news"}]}), &["--wait"]);
-    assert!(
-        published.stderr.contains(&format!("not updated, as they are silent or not ready: {}", sleeper.name)),
-        "{published}"
-    );
+    let news = json!({"files": [{"path": "/etc/motd", "content": "news"}]});
+    let cause = publish(&fleet, news, &["--wait", "--output", "json"]).fails_as(1, "incomplete");
+    assert!(cause.contains(&sleeper.name), "{cause}");
+    fleet.masters.iter().for_each(|master| assert_eq!(master.host.read("/etc/motd"), "news"));
     sleeper.boot();
     eventually("the worker to catch up", PATIENCE, || sleeper.sh("grep -x news /etc/motd").result());
 }

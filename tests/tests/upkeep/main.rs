@@ -4,10 +4,13 @@
 mod backups;
 mod broken;
 mod diagnosis;
+mod labels;
 mod matrix;
 mod renewal;
 mod repair;
 mod reset;
 mod secrets;
+mod settled;
 mod site;
 mod updates;
+mod waiting;

@@ -55,7 +55,7 @@ fn assert_new_machines_take(fleet: &mut Fleet, settled: &Value, planted: Option<
     assert_eq!(rollout(fleet)["settled"], *settled);
 }
 
-/// Rolls back with no argument, puts cluster.yaml back to `good`, and deletes the second worker. Returns the revision.
+/// Rolls back with no argument, puts the operator's files back, and deletes the second worker. Returns the revision.
 fn roll_back(fleet: &mut Fleet, settled: &Value, good: &str) -> Value {
     let back =
         fleet.keelson(&["rollback", "--wait", "--timeout", "10m", "--output", "json"]).ok_json()["revision"].take();
@@ -66,6 +66,7 @@ fn roll_back(fleet: &mut Fleet, settled: &Value, good: &str) -> Value {
     let again = fleet.keelson(&["publish"]);
     assert!(again.code == Some(2) && again.stderr.contains("--allow"), "{again}");
     fleet.deployment.operator.write("cluster.yaml", good);
+    set_password(&fleet.deployment, PASSWORDS[0]);
     assert_eq!(fleet.keelson(&["publish", "--output", "json"]).ok_json()["changed"], false);
 
     let worker = fleet.workers.pop().unwrap();
@@ -91,7 +92,6 @@ fn new_machines_and_a_bare_rollback_take_the_settled_revision_while_a_rollout_is
     let deployment = Deployment::publish(cloud, &credentials, Source::Mirror, settings);
     set_password(&deployment, PASSWORDS[0]);
     let first = deployment.operator.keelson(&["publish", "--output", "json"]).ok_json()["revision"].take();
-    let good = deployment.operator.read("cluster.yaml");
     let mut fleet = Fleet::create(deployment, 1);
 
     // It starts before there is any API.
@@ -101,6 +101,11 @@ fn new_machines_and_a_bare_rollback_take_the_settled_revision_while_a_rollout_is
         waiting.join().unwrap().ok();
     });
     let old_object = wait_until_settled(&fleet, &first);
+    let motd = json!({"files": [{"path": "/etc/motd", "content": "settled"}]});
+    let settled = publish(&fleet, motd, &["--output", "json"]).ok_json()["revision"].take();
+    fleet.keelson(&["rollout", "start"]).ok();
+    fleet.keelson(&["rollout", "wait", "--timeout", "10m"]).ok();
+    let good = fleet.deployment.operator.read("cluster.yaml");
 
     // Halted. The masters take the revision, and the worker fails its turn.
     set_password(&fleet.deployment, PASSWORDS[1]);
@@ -110,14 +115,13 @@ fn new_machines_and_a_bare_rollback_take_the_settled_revision_while_a_rollout_is
     let bad = json!({"updates": null, "addons": [addon], "groups": {"workers": workers}});
     let cause = publish(&fleet, bad, &["--wait", "--output", "json"]).fails_as(1, "halted");
     assert!(cause.contains("no-such-flag"), "{cause}");
-    assert_new_machines_take(&mut fleet, &first, None);
+    assert_new_machines_take(&mut fleet, &settled, None);
     for worker in &fleet.workers {
-        assert_eq!((worker.host.revision(), passwords_on(&worker.host)), (first.clone(), vec![PASSWORDS[0]]));
+        assert_eq!((worker.host.revision(), passwords_on(&worker.host)), (settled.clone(), vec![PASSWORDS[0]]));
     }
-    let second = roll_back(&mut fleet, &first, &good);
+    let second = roll_back(&mut fleet, &settled, &good);
     assert!(fleet.masters[0].host.kubectl("get configmap from-the-addon").refused().contains("NotFound"));
-    // A rollback brings back a spec, and never a secret.
-    assert_eq!(passwords_on(&fleet.workers[0].host), [PASSWORDS[1]]);
+    fleet.hosts().for_each(|host| assert_eq!(passwords_on(host), [PASSWORDS[0]], "{}", host.name));
 
     // Paused, with an old copy of the store's object. The lock keeps the worker's turn from beginning before the pause.
     fleet.workers[0].host.sh("systemd-run -u holder flock /var/lib/keelson sleep 1000").ok();

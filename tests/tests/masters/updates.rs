@@ -137,7 +137,7 @@ fn kubernetes_etcd_containerd_and_keelson_are_upgraded_under_traffic() {
     let before_it = backups.as_array().unwrap().iter().filter(|backup| backup["reason"] != "schedule");
     assert_eq!(Vec::from_iter(before_it.map(|backup| &backup["etcdVersion"])), ["3.4.23"], "{backups}");
     let refusal = fleet.keelson(&["rollback"]).refused();
-    assert!(refusal.contains("etcd 3.4.23 would be a downgrade from the published 3.5.16"), "{refusal}");
+    assert!(refusal.contains("etcd 3.4.23 would be a downgrade from the masters' 3.5.16"), "{refusal}");
 
     // The second, by itself, restarts just what `publish` said.
     let components = json!({"kubelet": {"config": {"maxPods": 70}}, "kube-scheduler": {"flags": {"v": "1"}}});

@@ -1,6 +1,7 @@
 //! Files, folders and links.
 
 use std::fs::{self, Metadata};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -8,6 +9,7 @@ use similar::TextDiff;
 
 use super::{Applier, Change};
 use crate::base::{Error, Result};
+use crate::host::Root;
 use crate::plan::Contents;
 use crate::spec::Mode;
 
@@ -18,7 +20,16 @@ pub(super) fn file(applier: &Applier<'_>, path: &str, mode: Mode, contents: &Con
     let wanted = contents.expose();
     let real = applier.root.locate(path);
     let change = match fs::symlink_metadata(&real) {
+        Err(cause) if cause.kind() == ErrorKind::NotADirectory && !applier.dry_run => {
+            let file = Path::new(path).ancestors().find(|above| applier.root.follow(above).exists());
+            let message = format!("cannot write {path}: {} is not a folder", file.unwrap_or(&real).display());
+            return Err(Error::lasting(message).fix("move that file away, or choose another path"));
+        }
         Err(_) => Change { reason: "missing".into(), diff: diff(path, Some(b""), contents) },
+        // A real run has removed it by now, if it is empty.
+        Ok(found) if found.is_dir() && applier.dry_run && applier.inventory.borrow().folders.contains(path) => {
+            Change::because("takes the place of a folder")
+        }
         Ok(found) if found.is_dir() => {
             return Err(
                 Error::lasting(format!("{path} should be a file, but is a folder")).fix("move that folder away")
@@ -44,16 +55,6 @@ pub(super) fn file(applier: &Applier<'_>, path: &str, mode: Mode, contents: &Con
     Ok(Some(change))
 }
 
-pub(super) fn absent(applier: &Applier<'_>, path: &str) -> Result<Option<Change>> {
-    applier.owe_restarts(path, false)?;
-    if !applier.dry_run {
-        applier.root.remove(path)?;
-    }
-    applier.journal.borrow_mut().forget_file(path);
-    applier.save_journal()?;
-    Ok(Some(Change::because("removed, as it is no longer in the plan")))
-}
-
 pub(super) fn directory(applier: &Applier<'_>, path: &str, mode: Mode) -> Result<Option<Change>> {
     let change = match fs::metadata(applier.root.follow(path)) {
         Ok(found) if found.is_dir() => wrong_mode(&found, mode),
@@ -75,26 +76,35 @@ pub(super) fn link(applier: &Applier<'_>, path: &str, target: &Path) -> Result<O
     Ok(Some(Change::because(reason)))
 }
 
-/// `from` is one program, or a folder of them.
 pub(super) fn programs(applier: &Applier<'_>, from: &str, into: &str) -> Result<Option<Change>> {
-    let real = applier.root.locate(from);
-    let mut programs: Vec<PathBuf> = match fs::read_dir(&real) {
-        Ok(entries) => entries.flatten().map(|entry| entry.path()).filter(|path| is_program(path)).collect(),
-        Err(_) if real.exists() => vec![real],
-        // Only in a dry run, which has not fetched the asset.
-        Err(_) => return Ok(Some(Change::because(format!("to be linked into {into}")))),
+    // Only in a dry run, which has not fetched the asset.
+    let Some(links) = program_links(applier.root, from, into) else {
+        return Ok(Some(Change::because(format!("to be linked into {into}"))));
     };
-    programs.sort();
-
     let mut changed = Vec::new();
-    for program in programs {
-        let name = program.file_name().unwrap_or_default().to_string_lossy();
-        let target = relative(&applier.root.follow(into), &program);
-        if link(applier, &format!("{into}/{name}"), &target)?.is_some() {
-            changed.push(name.into_owned());
+    for (path, target) in &links {
+        let is_overridden = applier.plan.borrow().as_ref().is_some_and(|plan| plan.has_file(path));
+        if !is_overridden && link(applier, path, target)?.is_some() {
+            changed.extend(path.rsplit('/').next());
         }
     }
     Ok((!changed.is_empty()).then(|| Change::because(format!("linked into {into}: {}", changed.join(", ")))))
+}
+
+/// The path and the target of each link. `from` is one program or a folder of them, and gives `None` if it is missing.
+pub(super) fn program_links(root: &Root, from: &str, into: &str) -> Option<Vec<(String, PathBuf)>> {
+    let real = root.locate(from);
+    let mut programs: Vec<PathBuf> = match fs::read_dir(&real) {
+        Ok(entries) => entries.flatten().map(|entry| entry.path()).filter(|path| is_program(path)).collect(),
+        Err(_) if real.exists() => vec![real],
+        Err(_) => return None,
+    };
+    programs.sort();
+    let link = |program: &PathBuf| {
+        let name = program.file_name().unwrap_or_default().to_string_lossy();
+        (format!("{into}/{name}"), relative(&root.follow(into), program))
+    };
+    Some(programs.iter().map(link).collect())
 }
 
 pub(super) fn is_program(path: &Path) -> bool {

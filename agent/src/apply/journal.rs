@@ -1,4 +1,4 @@
-//! What one run leaves for the next: the restarts it owes, and the files it has written.
+//! What one run leaves for the next: the restarts it owes, the files it has created and the images it has loaded.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{Digest, Document, Result};
 use crate::host::{Root, Saved};
-use crate::plan::{Job, Service, Step};
+use crate::plan::{Job, Service, Step, paths};
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -69,6 +69,13 @@ impl Journal {
         }
     }
 
+    /// A drop-in that has left the plan is no longer among its service's inputs.
+    pub fn owe_for_drop_in(&mut self, path: &str) {
+        if let Some(service) = self.services.iter().find(|service| paths::is_drop_in_of(path, service.name)) {
+            self.owe(service.name, path);
+        }
+    }
+
     pub fn owe(&mut self, service: &str, because: &str) {
         self.entries.owed_restarts.entry(service.into()).or_insert_with(|| because.into());
     }
@@ -95,31 +102,14 @@ impl Journal {
         self.entries.images.insert(archive.into());
     }
 
-    /// Takes note of the plan's files, and returns those of earlier plans that should now go.
-    /// One that was there before keelson, such as /etc/fstab, or that somebody has changed since, stays.
-    pub fn stale_files(&mut self, root: &Root, steps: &[Step]) -> Vec<String> {
-        let planned = steps.iter().filter_map(|step| match step {
-            Step::File { path, contents, .. } => Some((path.clone(), Digest::of(contents.expose()))),
-            _ => None,
-        });
-        let planned: BTreeMap<_, _> = planned.collect();
-        let is_ours =
-            |path: &String| self.entries.files.contains_key(path) || root.locate(path).symlink_metadata().is_err();
-        let ours: Vec<_> = planned.clone().into_iter().filter(|(path, _)| is_ours(path)).collect();
-        self.entries.files.retain(|path, digest| {
-            !planned.contains_key(path)
-                && root.read(path).ok().flatten().is_some_and(|found| Digest::of(found) == *digest)
-        });
-        let stale = self.entries.files.keys().cloned().collect();
-        self.entries.files.extend(ours);
-        // A tag may have moved since, so an archive that comes back is loaded again.
+    /// A tag may have moved since, so an archive that comes back is loaded again.
+    pub fn forget_unplanned_images(&mut self, steps: &[Step]) {
         let is_planned =
             |loaded: &String| steps.iter().any(|step| matches!(step, Step::Image { archive, .. } if archive == loaded));
         self.entries.images.retain(is_planned);
-        stale
     }
 
-    pub fn forget_file(&mut self, path: &str) {
-        self.entries.files.remove(path);
+    pub fn created_files(&mut self) -> &mut BTreeMap<String, Digest> {
+        &mut self.entries.files
     }
 }

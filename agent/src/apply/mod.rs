@@ -1,15 +1,19 @@
 //! Makes a plan true, changing only what differs. This is the only code that writes a node's configuration.
 //!
 //! A run can be killed anywhere and the next one finishes it: every file is replaced atomically,
-//! and a restart is recorded as owed before the file that calls for it changes.
+//! and a restart is recorded as owed before the file that calls for it changes. Whatever is written over
+//! is saved first, and returns when its path leaves the plan.
 
 mod certificates;
 mod downloads;
 mod files;
 mod images;
+mod inventory;
 mod journal;
 mod kernel;
+mod originals;
 mod prune;
+mod removals;
 mod report;
 mod services;
 mod strays;
@@ -21,9 +25,10 @@ use std::path::PathBuf;
 
 use crate::assets::{Depth, Fetcher};
 use crate::base::Result;
-use crate::host::{Root, selinux};
+use crate::host::{Root, Saved, selinux};
 use crate::plan::Step;
 pub use certificates::Issuer;
+use inventory::{Inventory, Targets};
 use journal::Journal;
 pub use prune::prune;
 pub use report::{Change, Report, STRAY_FIX, StepReport};
@@ -35,6 +40,9 @@ pub struct Applier<'a> {
     dry_run: bool,
     report: &'a Report,
     journal: RefCell<Journal>,
+    inventory: RefCell<Inventory>,
+    /// What the whole plan writes, once [`Applier::add_removals`] has seen it.
+    plan: RefCell<Option<Targets>>,
     /// For SELinux to label.
     written: RefCell<Vec<PathBuf>>,
     /// Services whose program is damaged and could not be fetched: one that still runs might not start again.
@@ -43,8 +51,18 @@ pub struct Applier<'a> {
 
 impl<'a> Applier<'a> {
     pub fn new(root: &'a Root, dry_run: bool, report: &'a Report) -> Result<Self> {
-        let journal = RefCell::new(Journal::load(root)?);
-        Ok(Self { root, dry_run, report, journal, written: RefCell::default(), irreplaceable: RefCell::default() })
+        let mut journal = Journal::load(root)?;
+        let inventory = Inventory::read(root, journal.created_files())?;
+        Ok(Self {
+            root,
+            dry_run,
+            report,
+            journal: journal.into(),
+            inventory: inventory.into(),
+            plan: RefCell::default(),
+            written: RefCell::default(),
+            irreplaceable: RefCell::default(),
+        })
     }
 
     /// The first stage: assets, side by side. Nothing that is in use changes yet.
@@ -52,11 +70,14 @@ impl<'a> Applier<'a> {
         downloads::apply(self, steps, fetcher, depth).await
     }
 
-    /// Adds a step for each file that an earlier plan wrote and this one lacks.
+    /// Adds a step for each file or link that an earlier plan wrote and this one lacks.
     pub fn add_removals(&self, steps: &mut Vec<Step>) -> Result<()> {
-        let stale = self.journal.borrow_mut().stale_files(self.root, steps);
+        let plan = Targets::of(self.root, steps.iter());
+        let stale = self.inventory.borrow_mut().stale(self.root, &plan)?;
+        self.plan.replace(Some(plan));
+        self.journal.borrow_mut().forget_unplanned_images(steps);
         steps.extend(stale.into_iter().map(|path| Step::Absent { path }));
-        self.save_journal()
+        self.save_inventory()
     }
 
     /// The second stage: files, links, certificates and the kernel.
@@ -73,12 +94,25 @@ impl<'a> Applier<'a> {
     }
 
     async fn write_steps(&self, steps: &[Step], issuer: &Issuer<'_>) -> Result<()> {
+        // First, since what goes may stand where something new is to be.
+        let mut removals = Vec::new();
+        for step in steps {
+            if let Step::Absent { path } = step {
+                removals.push((step, removals::absent(self, path)?));
+            }
+        }
+        let written = self.write_the_rest(steps, issuer).await;
+        removals.into_iter().for_each(|(step, change)| self.note(step, change));
+        written
+    }
+
+    async fn write_the_rest(&self, steps: &[Step], issuer: &Issuer<'_>) -> Result<()> {
+        self.save_originals(steps)?;
         for step in steps {
             let change = match step {
                 Step::Programs { from, into, .. } => files::programs(self, from, into)?,
                 Step::Directory { path, mode } => files::directory(self, path, *mode)?,
                 Step::File { path, mode, contents } => files::file(self, path, *mode, contents)?,
-                Step::Absent { path } => files::absent(self, path)?,
                 Step::Link { path, target } => files::link(self, path, target.as_ref())?,
                 Step::Certificate { stem, profile } => certificates::apply(self, stem, profile, issuer)?,
                 Step::Module { name, required } if self.root.is_live() => kernel::module(self, name, *required).await?,
@@ -94,6 +128,23 @@ impl<'a> Applier<'a> {
             self.note(step, change);
         }
         selinux::relabel(self.root, &self.written.take()).await
+    }
+
+    fn save_originals(&self, steps: &[Step]) -> Result<()> {
+        if self.dry_run {
+            return Ok(());
+        }
+        if let Some(plan) = &*self.plan.borrow() {
+            removals::unused_folders(self, plan)?;
+            let mut inventory = self.inventory.borrow_mut();
+            inventory.enter(self.root, &Targets::of(self.root, steps))?;
+            inventory.complete(plan);
+        } else {
+            // These steps start keelson itself. A later plan that lacks one of their files must not remove it.
+            let programs = steps.iter().filter(|step| matches!(step, Step::Programs { .. }));
+            self.inventory.borrow_mut().enter(self.root, &Targets::of(self.root, programs))?;
+        }
+        self.save_inventory()
     }
 
     /// The third stage: services and images. `itself` is a unit that is running this code:
@@ -154,6 +205,14 @@ impl<'a> Applier<'a> {
 
     fn save_journal(&self) -> Result<()> {
         if self.dry_run { Ok(()) } else { self.journal.borrow_mut().save(self.root) }
+    }
+
+    fn save_inventory(&self) -> Result<()> {
+        if !self.dry_run {
+            self.inventory.borrow().save(self.root)?;
+        }
+        *self.journal.borrow_mut().created_files() = self.inventory.borrow().created_files();
+        self.save_journal()
     }
 
     fn note(&self, step: &Step, change: Option<Change>) {

@@ -51,7 +51,8 @@ impl Saved for Timings {
 impl Timings {
     /// With what is still running counted up to this moment.
     pub fn so_far(root: &Root) -> Option<Self> {
-        let (mut timings, now) = (Self::load(root).ok()??, since_power_on());
+        let loaded = Self::load(root).inspect_err(|error| tracing::warn!("{error}"));
+        let (mut timings, now) = (loaded.ok()??, since_power_on());
         timings.spans.iter_mut().for_each(|span| span.count_until(now));
         Some(timings)
     }
@@ -88,6 +89,9 @@ pub struct Stopwatch(Option<Rc<(Root, RefCell<Timings>)>>);
 
 impl Stopwatch {
     pub fn of_boot(root: &Root) -> Self {
+        if let Err(error) = Timings::load(root) {
+            tracing::warn!("this run is not timed: {}", error.message);
+        }
         let mut timings = Timings::default();
         timings.begin("before keelson", true, 0.0);
         Self(Some(Rc::new((root.clone(), timings.into()))))
@@ -114,7 +118,7 @@ impl Stopwatch {
 
     fn record(&self, change: impl FnOnce(&mut Timings, f64)) {
         let Some((root, timings)) = self.0.as_deref() else { return };
-        if Timings::load(root).ok().flatten().is_none_or(|recorded| recorded.ready_at.is_none()) {
+        if Timings::load(root).is_ok_and(|recorded| recorded.is_none_or(|recorded| recorded.ready_at.is_none())) {
             change(&mut timings.borrow_mut(), since_power_on());
             // Failing to tell must not fail the run.
             let _ = timings.borrow().save(root);
@@ -173,5 +177,16 @@ mod tests {
 
         assert!(recorded.ready_at.is_some());
         assert_eq!(Timings::so_far(&root), Some(recorded));
+    }
+
+    #[test]
+    fn timings_of_a_later_format_are_not_written_over() {
+        let tree = tempfile::tempdir().unwrap();
+        let (root, later) = (Root::at(tree.path()), r#"{"format": 2}"#);
+        root.write(Timings::PATH, later.as_bytes(), 0o644).unwrap();
+
+        Stopwatch::of_boot(&root).stage("install");
+
+        assert_eq!(root.text(Timings::PATH).unwrap(), later);
     }
 }

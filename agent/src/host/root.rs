@@ -7,13 +7,16 @@
 use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, chown, fchown, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use crate::base::{Error, IoContext, Result};
 
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;
+
+/// A user and a group. `None` leaves those of the writer.
+type Owner = Option<(u32, u32)>;
 
 #[derive(Debug, Clone)]
 pub struct Root {
@@ -92,8 +95,16 @@ impl Root {
 
     /// Like [`Root::write`], with the bytes of `source`, which is a real path.
     pub fn copy(&self, source: &Path, path: impl AsRef<Path>, mode: u32) -> Result<()> {
+        self.copy_as(source, path, mode, None)
+    }
+
+    pub fn copy_as(&self, source: &Path, path: impl AsRef<Path>, mode: u32, owner: Owner) -> Result<()> {
         let mut source = File::open(source).at("read", source)?;
-        fill_atomically(&self.locate(path), mode, |file| io::copy(&mut source, file).map(drop))
+        // The owner is set before the mode, since setting it clears the set-user-id bit.
+        fill_atomically(&self.locate(path), mode, |file| {
+            io::copy(&mut source, file)?;
+            owner.map_or(Ok(()), |(user, group)| fchown(file, Some(user), Some(group)))
+        })
     }
 
     /// Leaves the file, and its time, alone if it already has `contents` and `mode`.
@@ -106,14 +117,29 @@ impl Root {
 
     /// Points a link at `target` atomically and durably.
     pub fn link(&self, path: impl AsRef<Path>, target: &Path) -> Result<()> {
+        self.link_as(path, target, None)
+    }
+
+    pub fn link_as(&self, path: impl AsRef<Path>, target: &Path, owner: Owner) -> Result<()> {
         let real = self.locate(path);
-        replace(&real, |draft| symlink(target, draft)).at("link", &real)
+        let make_draft = |draft: &Path| {
+            symlink(target, draft)?;
+            owner.map_or(Ok(()), |(user, group)| lchown(draft, Some(user), Some(group)))
+        };
+        replace(&real, make_draft).at("link", &real)
     }
 
     /// Makes the folder and those above it, and gives the last one `mode`.
     pub fn make_folder(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
+        self.make_folder_as(path, mode, None)
+    }
+
+    pub fn make_folder_as(&self, path: impl AsRef<Path>, mode: u32, owner: Owner) -> Result<()> {
         let real = self.follow(path);
-        make_folders(&real).and_then(|()| fs::set_permissions(&real, Permissions::from_mode(mode))).at("create", &real)
+        make_folders(&real)
+            .and_then(|()| owner.map_or(Ok(()), |(user, group)| chown(&real, Some(user), Some(group))))
+            .and_then(|()| fs::set_permissions(&real, Permissions::from_mode(mode)))
+            .at("create", &real)
     }
 
     /// In bytes. Where that cannot be told there is taken to be enough.
@@ -147,6 +173,20 @@ impl Root {
         fs::remove_dir_all(&real).and_then(|()| sync_folder_of(&real)).at("remove", &real)
     }
 
+    /// Returns whether no folder is there now. One that holds something, or is a mount point, stays.
+    pub fn remove_empty_folder(&self, path: impl AsRef<Path>) -> Result<bool> {
+        let real = self.locate(path);
+        match fs::remove_dir(&real) {
+            Ok(()) => sync_folder_of(&real).map(|()| true).at("remove", &real),
+            Err(cause) => Ok(matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)),
+        }
+    }
+
+    /// Clears what a killed write to `path` has left, where no further write will.
+    pub fn remove_draft(&self, path: impl AsRef<Path>) {
+        let _ = fs::remove_file(draft_of(&self.locate(path)));
+    }
+
     /// Removes a file or link durably. One that is not there is no error.
     pub fn remove(&self, path: impl AsRef<Path>) -> Result<()> {
         let real = self.locate(path);
@@ -175,10 +215,7 @@ fn fill_atomically(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::R
 /// The draft's name is fixed, so the next write clears what a killed one left, and it starts
 /// with a dot, so kubelet and systemd pass over it. One path therefore has one writer at a time.
 fn replace(path: &Path, make_draft: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-    let mut name = OsString::from(".");
-    name.push(path.file_name().unwrap_or_default());
-    name.push(".keelson-new");
-    let draft = path.with_file_name(name);
+    let draft = draft_of(path);
     make_folders(folder_of(path))?;
     let _ = fs::remove_file(&draft);
     let outcome = make_draft(&draft).and_then(|()| fs::rename(&draft, path));
@@ -186,6 +223,13 @@ fn replace(path: &Path, make_draft: impl FnOnce(&Path) -> io::Result<()>) -> io:
         let _ = fs::remove_file(&draft);
     }
     outcome.and_then(|()| sync_folder_of(path))
+}
+
+fn draft_of(path: &Path) -> PathBuf {
+    let mut name = OsString::from(".");
+    name.push(path.file_name().unwrap_or_default());
+    name.push(".keelson-new");
+    path.with_file_name(name)
 }
 
 fn make_folders(folder: &Path) -> io::Result<()> {

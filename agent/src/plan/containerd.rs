@@ -3,26 +3,25 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
+use super::paths::{CONTAINERD_CONFIG, REGISTRIES, registry_hosts};
 use super::unit::unit;
 use super::{Node, Step, agent, programs};
 use crate::base::{Error, Result};
 use crate::host::command::SEARCH_PATH;
 use crate::spec::{ComponentName, Registry};
 
-const CONFIG: &str = "/etc/containerd/config.toml";
-const REGISTRIES: &str = "/etc/containerd/certs.d";
-
 pub(super) fn steps(node: &Node<'_>) -> Result<Vec<Step>> {
     let config = toml::to_string(&node.config(ComponentName::Containerd, defaults(node))).map_err(|cause| {
         Error::invalid(format!("components.containerd.config cannot be written as TOML: {cause}"))
             .fix("TOML has no null inside a list")
     })?;
-    let mut steps = vec![Step::file(CONFIG, if node.logins.registries.is_empty() { 0o644 } else { 0o600 }, config)];
+    let mut steps =
+        vec![Step::file(CONTAINERD_CONFIG, if node.logins.registries.is_empty() { 0o644 } else { 0o600 }, config)];
     for (host, registry) in node.spec().registries.iter().filter(|(_, registry)| !registry.mirrors.is_empty()) {
-        steps.push(Step::public(format!("{REGISTRIES}/{host}/hosts.toml"), hosts_toml(registry)));
+        steps.push(Step::public(registry_hosts(host), hosts_toml(registry)));
     }
 
-    let mut unit = unit!("containerd", node.command(ComponentName::Containerd, [("config", CONFIG.into())]));
+    let mut unit = unit!("containerd", node.command(ComponentName::Containerd, [("config", CONTAINERD_CONFIG.into())]));
     unit.template = unit.template.replace("@PATH@", &format!("{}:{SEARCH_PATH}", node.paths.programs()));
     unit.reads.extend(agent::network_inputs());
     unit.only_on_mounts(&node.extra_mounts());

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::kubeconfig::Client;
 use super::node::https;
+use super::paths::{ENCRYPTION_CONFIG, SCHEDULER_CONFIG};
 use super::unit::unit;
 use super::{ADMIN_GROUP, KUBELET_CLIENT, Machine, Node, Step, paths};
 use crate::base::{Digest, Result, Secret, to_yaml};
@@ -15,8 +16,6 @@ use crate::spec::{ComponentName, join_ranges};
 use crate::state::ControlPlaneKeys;
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption.yaml";
-const SCHEDULER_CONFIG: &str = "/etc/kubernetes/scheduler.yaml";
 const SERVICE_ACCOUNT_PUBLIC_KEYS: &str = "/etc/kubernetes/pki/sa.pub";
 const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
 

@@ -1,6 +1,6 @@
 //! Kernel modules and settings: set now, and listed for the next boot.
 
-use super::{Node, Step};
+use super::{Node, Step, paths};
 
 pub(super) fn steps(node: &Node<'_>) -> Vec<Step> {
     let modules = [("overlay", true), ("br_netfilter", true), ("nf_conntrack", false)];
@@ -21,8 +21,8 @@ pub(super) fn steps(node: &Node<'_>) -> Vec<Step> {
     let line =
         |&(key, value, required): &(&str, &str, bool)| format!("{}{key} = {value}\n", if required { "" } else { "-" });
     let mut steps = vec![
-        Step::public("/etc/modules-load.d/keelson.conf", modules.map(|(name, _)| format!("{name}\n")).concat()),
-        Step::public("/etc/sysctl.d/90-keelson.conf", sysctls.iter().map(line).collect()),
+        Step::public(paths::MODULES, modules.map(|(name, _)| format!("{name}\n")).concat()),
+        Step::public(paths::SYSCTLS, sysctls.iter().map(line).collect()),
     ];
     steps.extend(modules.map(|(name, required)| Step::Module { name, required }));
     steps.extend(sysctls.into_iter().map(|(key, value, required)| Step::Sysctl { key, value, required }));

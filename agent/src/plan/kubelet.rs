@@ -6,15 +6,13 @@ use serde_json::{Value, json};
 
 use super::kubeconfig::Client;
 use super::node::https;
+use super::paths::{KUBELET_CONFIG, PROXY_CONFIG, SWAP_MASK};
 use super::unit::{escaped, unit};
 use super::{Machine, Node, Step, agent, paths};
 use crate::base::{Result, to_yaml};
 use crate::pki::{CaName, Profile};
 use crate::pods::metadata_service;
 use crate::spec::{ComponentName, Swap, join_ranges};
-
-const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
-const PROXY_CONFIG: &str = "/etc/kubernetes/kube-proxy.yaml";
 
 /// The certificates of any node. A worker gets exactly these by joining.
 pub struct NodeProfiles {
@@ -67,9 +65,8 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>) -> Result<Vec<Step>>
     kubelet.template = kubelet.template.replace("@BEFORE@", &before_kubelet(node));
     if spec.host.swap == Swap::Off {
         // An empty unit is a masked one. Else systemd switches swap on again whenever it starts anything.
-        let mask = format!("{}/swap.target", paths::UNITS);
-        steps.push(Step::public(&mask, String::new()));
-        kubelet.reads.push(mask);
+        steps.push(Step::public(SWAP_MASK, String::new()));
+        kubelet.reads.push(SWAP_MASK.into());
     }
     kubelet.reads.extend(Client::inputs("kubelet").into_iter().chain(agent::network_inputs()));
     kubelet.reads.extend([paths::certificate("kubelet"), paths::key("kubelet")]);

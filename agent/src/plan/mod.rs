@@ -63,15 +63,15 @@ pub fn plan(node: &Node<'_>) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
-/// An operator's file takes the place of keelson's own at the same path.
+/// `check` refuses keelson's own paths, but a published revision may have one. There the operator's file wins.
 fn add_operators_files(node: &Node<'_>, steps: &mut Vec<Step>) {
     let is_ours = |groups: &[String]| groups.is_empty() || groups.iter().any(|group| group == node.group_name);
     for file in node.spec().files.iter().filter(|file| is_ours(&file.groups)) {
-        steps.retain(|step| !matches!(step, Step::File { path, .. } if *path == file.path));
+        steps.retain(|step| !matches!(step, Step::File { path, .. } | Step::Link { path, .. } if *path == file.path));
         steps.push(Step::file(&file.path, file.mode.0, file.content.clone()));
         for step in steps.iter_mut() {
             if let Step::Service(service) = step
-                && file.path.starts_with(&format!("{}/{}.service.d/", paths::UNITS, service.name))
+                && paths::is_drop_in_of(&file.path, service.name)
             {
                 service.inputs.push(file.path.clone());
             }

@@ -1,5 +1,7 @@
 //! Where things are on a node. Kubernetes' files have kubeadm's names where it has one.
 
+use std::path::Path;
+
 use crate::base::Digest;
 
 pub const BOOT_CONFIG: &str = "/etc/keelson/boot.yaml";
@@ -24,6 +26,67 @@ pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const ETCD_CA: &str = "/etc/kubernetes/pki/etcd/ca.crt";
 pub const CNI_PROGRAMS: &str = "/opt/cni/bin";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+pub const REGISTRIES: &str = "/etc/containerd/certs.d";
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const PROXY_CONFIG: &str = "/etc/kubernetes/kube-proxy.yaml";
+pub const SCHEDULER_CONFIG: &str = "/etc/kubernetes/scheduler.yaml";
+pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption.yaml";
+pub const PROFILE: &str = "/etc/profile.d/keelson.sh";
+pub const MODULES: &str = "/etc/modules-load.d/keelson.conf";
+pub const SYSCTLS: &str = "/etc/sysctl.d/90-keelson.conf";
+pub const SWAP_MASK: &str = "/etc/systemd/system/swap.target";
+
+/// Those that have a kubeconfig.
+pub const CLIENTS: [&str; 5] = ["admin", "controller-manager", "scheduler", "kubelet", "kube-proxy"];
+pub const SERVICES: [&str; 11] = [
+    "keelson",
+    "keelson-fetch",
+    "keelson-update",
+    "keelson-api-proxy",
+    "containerd",
+    "kubelet",
+    "kube-proxy",
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+];
+
+/// The files, links and folders that are keelson's in every cluster. Those that follow a setting are not here.
+pub fn own() -> Vec<String> {
+    let folders = ["/etc/keelson", "/run/keelson", STATE, OWN_BACKUPS, ETCD_DATA, PKI];
+    let configs = [CONTAINERD_CONFIG, KUBELET_CONFIG, PROXY_CONFIG, SCHEDULER_CONFIG, ENCRYPTION_CONFIG];
+    let of_host = [PROFILE, MODULES, SYSCTLS, "/etc/cni/net.d/10-keelson.conflist"];
+    let fixed = folders.into_iter().chain(configs).chain(of_host).map(String::from);
+    fixed.chain(CLIENTS.map(kubeconfig)).chain(SERVICES.map(unit)).chain(SERVICES.map(enabling_link)).collect()
+}
+
+pub fn is_own(path: &str) -> bool {
+    own().iter().any(|own| Path::new(path).starts_with(own))
+}
+
+/// Whatever is at such a path came from keelson or from its user-data.
+pub fn bears_own_name(path: &str) -> bool {
+    own().iter().any(|own| own.contains("keelson") && Path::new(path).starts_with(own))
+}
+
+pub fn unit(service: &str) -> String {
+    format!("{UNITS}/{service}.service")
+}
+
+pub fn enabling_link(service: &str) -> String {
+    format!("{UNITS}/multi-user.target.wants/{service}.service")
+}
+
+pub fn is_drop_in_of(path: &str, service: &str) -> bool {
+    path.starts_with(&format!("{}.d/", unit(service)))
+}
+
+/// Where containerd looks for a registry's mirrors.
+pub fn registry_hosts(registry: &str) -> String {
+    format!("{REGISTRIES}/{registry}/hosts.toml")
+}
 
 /// A certificate's path without `.crt` or `.key`.
 pub fn stem(name: &str) -> String {

@@ -1,5 +1,6 @@
 //! Which assets a node needs, and the links to their programs.
 
+use super::paths::PROFILE;
 use super::{Node, Paths, Step};
 use crate::assets::{Asset, Layout};
 use crate::base::{Digest, Error, Result};
@@ -30,7 +31,7 @@ pub(super) fn steps(node: &Node<'_>) -> Result<Vec<Step>> {
     for (name, asset) in program_assets(node.spec(), node.group.role, &node.own_binary)? {
         steps.push(links(&node.paths, name, &asset));
     }
-    steps.push(Step::public("/etc/profile.d/keelson.sh", format!("PATH=$PATH:{}\n", node.paths.programs())));
+    steps.push(Step::public(PROFILE, format!("PATH=$PATH:{}\n", node.paths.programs())));
     Ok(steps)
 }
 

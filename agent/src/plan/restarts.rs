@@ -1,6 +1,7 @@
 //! Which services going from one plan to another restarts.
 
-use super::{Paths, Step};
+use super::paths::is_drop_in_of;
+use super::{Paths, Service, Step};
 
 pub fn restarts(old: &[Step], new: &[Step], paths: &Paths) -> Vec<&'static str> {
     let differing = new.iter().filter(|step| !old.contains(step)).chain(old.iter().filter(|step| !new.contains(step)));
@@ -11,8 +12,10 @@ pub fn restarts(old: &[Step], new: &[Step], paths: &Paths) -> Vec<&'static str> 
     };
     let changed: Vec<_> = differing.filter_map(written).collect();
     let services = new.iter().filter_map(Step::service);
+    let is_read_by =
+        |service: &Service, path: &String| service.inputs.contains(path) || is_drop_in_of(path, service.name);
     services
-        .filter(|service| service.inputs.iter().any(|input| changed.contains(input)))
+        .filter(|service| changed.iter().any(|path| is_read_by(service, path)))
         .map(|service| service.name)
         .collect()
 }

@@ -57,12 +57,9 @@ impl Unit {
     /// The unit file, the link that enables it, and the running service.
     pub fn steps(self) -> [Step; 3] {
         let name = self.name;
-        let path = format!("{}/{name}.service", paths::UNITS);
+        let path = paths::unit(name);
         let file = Step::public(&path, self.text());
-        let enabling = Step::Link {
-            path: format!("{}/multi-user.target.wants/{name}.service", paths::UNITS),
-            target: format!("../{name}.service"),
-        };
+        let enabling = Step::Link { path: paths::enabling_link(name), target: format!("../{name}.service") };
         let words = self.command.iter().skip(self.outlasts_its_program.into());
         let named = words.map(|word| word.split_once('=').map_or(word.as_str(), |(_, value)| value));
         let mut inputs: Vec<String> = named.filter(|word| word.starts_with('/')).map(str::to_owned).collect();

@@ -1,18 +1,18 @@
 //! Removes keelson's files, and leaves those of others.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
-use crate::apply::{self, Applier, Issuer, Report};
+use crate::apply::{self, Applier, Report};
 use crate::base::{Error, Result};
 use crate::host::{Root, own_digest, systemd};
+use crate::plan::Paths;
 use crate::plan::paths::{
-    self, BOOT_CONFIG, FETCH_SCRIPT, KUBERNETES, NETWORK_ENV, PKI, STATE, STATIC_PODS, TRUST, UNITS,
+    self, BOOT_CONFIG, CLIENTS, FETCH_SCRIPT, KUBERNETES, NETWORK_ENV, PKI, STATE, STATIC_PODS, TRUST,
 };
-use crate::plan::{Paths, Step};
 use crate::volume;
 
-/// These are removed by name, whatever the journal says: it may have been lost, and they hold keys.
-const CLIENTS: [&str; 5] = ["admin", "controller-manager", "scheduler", "kubelet", "kube-proxy"];
+/// These and the kubeconfigs are removed by name, whatever the record says: it may have been lost, and they hold keys.
 const SETTINGS: [&str; 4] = ["encryption.yaml", "scheduler.yaml", "kube-proxy.yaml", "pki/sa.pub"];
 const KEY_PAIRS: [&str; 15] = [
     "ca",
@@ -31,8 +31,7 @@ const KEY_PAIRS: [&str; 15] = [
     "etcd/peer",
     "etcd/healthcheck-client",
 ];
-const HOST_SETTINGS: [&str; 3] =
-    ["/etc/profile.d/keelson.sh", "/etc/modules-load.d/keelson.conf", "/etc/sysctl.d/90-keelson.conf"];
+const HOST_SETTINGS: [&str; 3] = [paths::PROFILE, paths::MODULES, paths::SYSCTLS];
 const PODS_FOLDERS: [&str; 4] = ["/var/lib/kubelet", "/var/log/pods", "/var/log/containers", "/run/containerd"];
 const OWN_FOLDER: &str = "/etc/keelson";
 const CONTAINERD_FOLDER: &str = "/etc/containerd";
@@ -49,16 +48,23 @@ pub(super) fn remove_those_of_kubernetes(root: &Root) -> Result<()> {
     PODS_FOLDERS.into_iter().filter(is_plain).try_for_each(|folder| root.remove_tree(folder))
 }
 
-pub(super) async fn remove_settings(root: &Root, services: &[&str]) -> Result<()> {
-    // Against an empty plan, every file that keelson created and nobody has changed since is stale.
-    let (report, mut steps) = (Report::quiet(), Vec::new());
-    let applier = Applier::new(root, false, &report)?;
-    applier.add_removals(&mut steps)?;
-    steps.retain(|step| !matches!(step, Step::Absent { path } if path == BOOT_CONFIG));
-    applier.configure(&steps, &Issuer::Nobody).await?;
+pub(super) fn remove_units(root: &Root, services: &[&str]) -> Result<()> {
+    let units = services.iter().map(|name| paths::unit(name));
+    units.chain(HOST_SETTINGS.map(String::from)).try_for_each(|path| root.remove(path))
+}
 
-    let units = services.iter().map(|name| format!("{UNITS}/{name}.service"));
-    units.chain(HOST_SETTINGS.map(String::from)).try_for_each(|path| root.remove(path))?;
+/// For the files on volumes, which are out of reach once those are unmounted.
+pub(super) async fn restore_inside(root: &Root, folders: &[&String], report: &Report) -> Result<()> {
+    let is_inside = |path: &str| folders.iter().any(|folder| Path::new(path).starts_with(folder));
+    Applier::new(root, false, report)?.remove_files(is_inside).await
+}
+
+/// Removes what keelson created and nobody has changed, and puts back what it wrote over.
+pub(super) async fn restore_host(root: &Root, paths: &Paths, report: &Report) -> Result<()> {
+    let (applier, keelson) = (Applier::new(root, false, report)?, paths.program("keelson"));
+    // A reset that is cut off needs these two to be run again.
+    let goes_last = |path: &str| path == BOOT_CONFIG || (path == keelson && !applier.has_original(path));
+    applier.remove_files(|path| !goes_last(path)).await?;
     systemd::reload().await?;
     keelson_gossip::hosts::remove(&root.follow("/etc/hosts")).map_err(|cause| Error::lasting(cause.to_string()))?;
     remove_if_empty(root, &[&format!("{PKI}/etcd"), PKI, STATIC_PODS, KUBERNETES, CONTAINERD_FOLDER]);

@@ -1,4 +1,4 @@
-//! Takes a node out of its cluster, and removes what keelson put on it.
+//! Takes a node out of its cluster, removes what keelson put on it, and puts back what keelson wrote over.
 //!
 //! It may be cut off and run again: the node's own state and keelson's binary go last.
 //! Nothing is ever deleted across a mount, so a pod's or an operator's volume keeps its data.
@@ -11,6 +11,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::timeout;
 
+use crate::apply::Report;
 use crate::base::{Error, Result};
 use crate::boot::BootConfig;
 use crate::host::{Root, Saved, mounts, systemd};
@@ -18,7 +19,7 @@ use crate::join::ControlPlane;
 use crate::kube::{self, Kube};
 use crate::node::{Known, Ledger, lock, own_boot_config};
 use crate::plan::Paths;
-use crate::plan::paths::{ETCD_DATA, STATE, UNITS};
+use crate::plan::paths::{ETCD_DATA, STATE, UNITS, enabling_link};
 use crate::spec::Role;
 use crate::{etcd, pods, volume};
 
@@ -119,7 +120,7 @@ impl<'a> Reset<'a> {
         // First, so that neither the daemon nor a reboot undoes what follows.
         let services = self.services();
         for service in &services {
-            root.remove(format!("{UNITS}/multi-user.target.wants/{service}.service"))?;
+            root.remove(enabling_link(service))?;
         }
         stop(&DAEMON).await?;
         let _lock = lock::acquire(root).await?;
@@ -146,11 +147,18 @@ impl<'a> Reset<'a> {
             outcome.done.push("ended every pod and service, and removed the pod network".into());
         }
 
-        self.release_volumes(&mut outcome)?;
+        let report = Report::quiet();
+        self.release_volumes(&mut outcome, &report).await?;
         if self.was_made {
             files::remove_those_of_kubernetes(root)?;
         }
-        files::remove_settings(root, &services).await?;
+        files::remove_units(root, &services)?;
+        // From here on the units and keys at keelson's paths are the host's own, which a second run must leave.
+        if let Some(ledger) = Ledger::load(root)? {
+            Ledger { settled: false, ..ledger }.save(root)?;
+        }
+        files::restore_host(root, &paths, &report).await?;
+        outcome.warnings.extend(report.warnings());
         files::remove_programs_and_state(root, &paths)?;
         outcome.kept.extend(files::left(root));
         outcome.done.push(format!("removed keelson's units, settings, keys, programs and {STATE}"));
@@ -171,7 +179,7 @@ impl<'a> Reset<'a> {
     }
 
     /// Only what keelson mounted is unmounted, and nothing is detached: that is for whoever made the server.
-    fn release_volumes(&self, outcome: &mut Outcome) -> Result<()> {
+    async fn release_volumes(&self, outcome: &mut Outcome, report: &Report) -> Result<()> {
         if self.deletes_etcd_data {
             files::empty(self.root, ETCD_DATA)?;
             outcome.done.push(format!("deleted etcd's data in {ETCD_DATA}"));
@@ -179,7 +187,9 @@ impl<'a> Reset<'a> {
             outcome.kept.push(format!("etcd's data, on what was {ETCD_DATA}"));
         }
         let points = self.known.as_ref().and_then(|known| known.desired.mount_points().ok()).unwrap_or_default();
-        for point in points.iter().rev().filter(|point| volume::is_mounted(self.root, point)) {
+        let mounted: Vec<_> = points.iter().rev().filter(|point| volume::is_mounted(self.root, point)).collect();
+        files::restore_inside(self.root, &mounted, report).await?;
+        for point in mounted {
             mounts::unmount(&self.root.follow(point))?;
             outcome.done.push(format!("unmounted {point}"));
             outcome.kept.push(format!("the volume of {point}, still attached to this machine"));

@@ -3,14 +3,15 @@
 //! `UPDATE_PLANS=1 cargo test --workspace --test offline plans` writes the expected files anew; read the diff.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use keelson::base::Digest;
 use keelson::identity::Identity;
 use keelson::node::network_policy;
 use keelson::pki::{Cas, public_key_of};
 use keelson::plan::{self, Contents, Machine, Node, Paths, Step};
-use keelson::state::{ClusterSecrets, Logins, Revision};
+use keelson::spec::{Cluster, File, Mode};
+use keelson::state::{ClusterSecrets, ControlPlaneKeys, Logins, Revision};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -25,15 +26,24 @@ struct Case {
 const ASSETS: &str =
     "kubelet kubectl kube-proxy kube-apiserver kube-controller-manager kube-scheduler etcd containerd runc cni-plugins";
 
-fn render(folder: &Path) -> String {
+fn cases() -> Vec<PathBuf> {
+    let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/plans")).unwrap();
+    let cases: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    assert!(!cases.is_empty());
+    cases
+}
+
+fn spec_of(folder: &Path) -> Cluster {
     let asset =
         |name| format!("  {name}: {{urls: ['https://mirror.example/{name}'], sha256: '{}'}}\n", Digest::of(name));
     let assets: String = ASSETS.split(' ').map(asset).collect();
     let text = format!("{}assets:\n{assets}", fs::read_to_string(folder.join("cluster.yaml")).unwrap());
-    let spec = keelson::spec::parse(&text, folder).unwrap();
+    keelson::spec::parse(&text, folder).unwrap()
+}
+
+fn plan_of(folder: &Path, spec: Cluster, keys: &ControlPlaneKeys) -> Vec<Step> {
     let case: Case = serde_saphyr::from_str(&fs::read_to_string(folder.join("node.yaml")).unwrap()).unwrap();
 
-    let keys = ClusterSecrets::generate(&spec.name).unwrap().0.control_plane;
     let [cluster, etcd, front_proxy] =
         ["cluster", "etcd", "front proxy"].map(|name| vec![format!("<the {name} CA>\n")]);
     let mut network = network_policy(&spec, case.logins.proxy.as_ref());
@@ -52,7 +62,7 @@ fn render(folder: &Path) -> String {
     let group = &revision.spec.groups[&case.group];
     let machine =
         |identity| Machine { identity, resolv_conf: "/etc/resolv.conf".into(), etcd_member: case.member.as_deref() };
-    let steps = plan::plan(&Node {
+    plan::plan(&Node {
         revision: &revision,
         group_name: &case.group,
         group,
@@ -60,10 +70,19 @@ fn render(folder: &Path) -> String {
         own_binary: plan::own_binary(Digest::of("keelson")),
         network: &network,
         logins: &case.logins,
-        keys: (group.role == keelson::spec::Role::ControlPlane).then_some(&keys),
+        keys: (group.role == keelson::spec::Role::ControlPlane).then_some(keys),
         machine: case.identity.as_ref().map(machine),
-    });
+    })
+    .unwrap()
+}
 
+fn new_keys() -> ControlPlaneKeys {
+    ClusterSecrets::generate("test").unwrap().0.control_plane
+}
+
+fn render(folder: &Path) -> String {
+    let keys = new_keys();
+    let steps = plan_of(folder, spec_of(folder), &keys);
     let is_random = |path: &str| path.ends_with(".key") || path.ends_with("encryption.yaml");
     let describe = |step: &Step| match step {
         Step::File { path, mode, .. } if is_random(path) => format!("==== secret file {path} {mode}\n"),
@@ -73,7 +92,7 @@ fn render(folder: &Path) -> String {
         Step::File { path, mode, contents } => format!("==== file {path} {mode}\n{}", contents.expose()),
         other => format!("==== {}\n", serde_json::to_string(other).unwrap()),
     };
-    let text: String = steps.unwrap().iter().map(describe).collect();
+    let text: String = steps.iter().map(describe).collect();
     let text = text.replace(&keys.cas.cluster[0].certificate, "<the signing CA>\n");
     let text = text.replace(&public_key_of(&keys.service_account_keys[0]).unwrap(), "<the public keys>\n");
     ASSETS
@@ -84,9 +103,7 @@ fn render(folder: &Path) -> String {
 
 #[test]
 fn plans_are_as_reviewed() {
-    let cases: Vec<_> = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/plans")).unwrap().collect();
-    assert!(!cases.is_empty());
-    for folder in cases.into_iter().map(|entry| entry.unwrap().path()) {
+    for folder in cases() {
         let (actual, file) = (render(&folder), folder.join("plan.txt"));
         if std::env::var_os("UPDATE_PLANS").is_some() {
             fs::write(&file, &actual).unwrap();
@@ -94,4 +111,76 @@ fn plans_are_as_reviewed() {
         let expected = fs::read_to_string(&file).unwrap();
         assert!(actual == expected, "{file:?}:\n{}", similar::TextDiff::from_lines(&expected, &actual).unified_diff());
     }
+}
+
+/// Every path that a step writes. The programs are some of those in the real archives.
+fn written_by(step: &Step) -> Vec<String> {
+    match step {
+        Step::File { path, .. } | Step::Link { path, .. } | Step::Directory { path, .. } => vec![path.clone()],
+        Step::Asset { folder, .. } => vec![folder.clone()],
+        Step::Certificate { stem, .. } => vec![format!("{stem}.crt"), format!("{stem}.key")],
+        Step::Programs { name, into, .. } if name == "cni-plugins" => {
+            ["bridge", "host-local", "loopback", "portmap", "vrf"].map(|plugin| format!("{into}/{plugin}")).into()
+        }
+        Step::Programs { name, into, .. } => vec![format!("{into}/{name}")],
+        Step::Module { .. } | Step::Sysctl { .. } | Step::Image { .. } | Step::Service(_) => Vec::new(),
+        Step::Absent { .. } | Step::System(_) => panic!("the planner has made {step:?}"),
+    }
+}
+
+fn with_only_file(spec: &Cluster, path: &str) -> Cluster {
+    let file = File { path: path.into(), content: "the operator's".into(), mode: Mode(0o644), groups: Vec::new() };
+    Cluster { files: vec![file], ..spec.clone() }
+}
+
+fn is_refused(spec: &Cluster, path: &str) -> bool {
+    let text = serde_json::to_string(&with_only_file(spec, path)).unwrap();
+    let problems = keelson::spec::parse(&text, Path::new("")).err().unwrap_or_default();
+    assert!(problems.iter().all(|problem| problem.path == "files[0].path"), "{problems:?}");
+    !problems.is_empty()
+}
+
+#[test]
+fn files_may_take_no_path_of_the_plan_nor_one_above_or_inside_it() {
+    let units = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../systemd")).unwrap();
+    let units = units.map(|entry| format!("/etc/systemd/system/{}", entry.unwrap().file_name().display()));
+    let units: Vec<_> = units.filter(|unit| unit.ends_with(".service")).collect();
+    for folder in cases() {
+        let spec = Cluster { files: Vec::new(), ..spec_of(&folder) };
+        let steps = plan_of(&folder, spec.clone(), &new_keys());
+        let planned = steps.iter().flat_map(written_by).filter(|path| !path.ends_with("/hosts.toml"));
+        for path in planned.chain(units.clone()) {
+            let above = path.rsplit_once('/').unwrap().0;
+            assert!(is_refused(&spec, &path) && is_refused(&spec, above), "{path}");
+            assert_eq!(is_refused(&spec, &format!("{path}/inner")), path != "/etc/kubernetes/manifests", "{path}");
+        }
+        for neighbour in [
+            "/opt/cni/bin/own-plugin",
+            "/etc/cni/net.d/20-own.conflist",
+            "/etc/kubernetes/audit.yaml",
+            "/etc/containerd/certs.d/registry.example/hosts.toml",
+            "/etc/systemd/system/keelson.service.d/own.conf",
+            "/etc/systemd/system/keelson-own.service",
+        ] {
+            assert!(!is_refused(&spec, neighbour), "{neighbour}");
+        }
+    }
+}
+
+#[test]
+fn in_a_published_revision_a_file_still_takes_the_place_of_keelsons_own() {
+    let folder = cases().into_iter().find(|folder| folder.ends_with("master")).unwrap();
+    for path in ["/etc/kubernetes/scheduler.conf", "/etc/systemd/system/multi-user.target.wants/etcd.service"] {
+        let mut steps = plan_of(&folder, with_only_file(&spec_of(&folder), path), &new_keys());
+        steps.retain(|step| step.label().1 == path);
+        assert_eq!(steps, [Step::public(path, "the operator's".into())]);
+    }
+}
+
+#[test]
+fn a_drop_in_that_leaves_the_plan_restarts_its_service() {
+    let folder = cases().into_iter().find(|folder| folder.ends_with("master")).unwrap();
+    let (spec, keys) = (spec_of(&folder), new_keys());
+    let old = plan_of(&folder, with_only_file(&spec, "/etc/systemd/system/kubelet.service.d/a.conf"), &keys);
+    assert_eq!(plan::restarts(&old, &plan_of(&folder, spec, &keys), &Paths::new("/opt/keelson")), ["kubelet"]);
 }

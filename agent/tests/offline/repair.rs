@@ -32,9 +32,7 @@ fn damage(path: &Path, kind: &str) -> bool {
 fn every_damage_is_mended(group: &str) {
     let site = Site::published("files: [{path: /etc/motd, content: hello}]");
     site.up(group, &[]).ok();
-    // Which files keelson created is forgotten with this record, and then none is ever removed.
-    let (journal, clean) = (site.path("root/var/lib/keelson/applied.json"), site.comparable_tree());
-    let remembered = fs::read(&journal).unwrap();
+    let clean = site.comparable_tree();
     let mut cases = 0;
     for (path, kind) in clean.keys().flat_map(|path| ["delete", "truncate", "alter", "chmod"].map(|kind| (path, kind)))
     {
@@ -48,9 +46,6 @@ fn every_damage_is_mended(group: &str) {
         let mended = site.tree("root");
         assert_eq!(site.repair()["changed"], 0, "{case}");
         assert!(site.tree("root") == mended, "{case}: the second repair wrote something");
-        if real == journal {
-            fs::write(&journal, &remembered).unwrap();
-        }
         // One that still parsed is kept for whoever edited it.
         let _ = fs::remove_file(site.path("root/etc/keelson/boot.yaml.edited"));
         site.assert_tree_is(&clean, &case);

@@ -223,19 +223,6 @@ fn a_boot_config_from_a_pipe_is_saved_whole() {
 }
 
 #[test]
-fn a_file_that_was_there_before_keelson_is_never_removed() {
-    let files = "files: [{path: /etc/fstab, content: ours}]";
-    let site = Site::published(files);
-    fs::create_dir_all(site.path("root/etc")).unwrap();
-    fs::write(site.path("root/etc/fstab"), "the image's").unwrap();
-    site.up("workers", &[]).ok();
-    site.edit("cluster.yaml", files, "");
-    site.publish();
-    site.up("workers", &[]).ok();
-    assert_eq!(site.read("root/etc/fstab"), "ours");
-}
-
-#[test]
 fn no_flag_may_move_etcds_data() {
     for flag in
         ["data-dir: /srv", "data-dir: null", "wal-dir: /srv", "force-new-cluster: true", "initial-cluster-state: new"]

@@ -19,3 +19,9 @@ files:
   - {path: /proc/sys/vm/swappiness, content: x}
   - {path: /etc/cron.d/, content: {a: b}}
   - /etc/plain
+  - {path: /opt/cni/bin/bridge, content: x}
+  - {path: /etc/kubernetes/encryption.yaml, content: x}
+  - {path: /etc/systemd/system/keelson-api-proxy.service, content: x}
+  - {path: /etc/containerd/config.toml, content: x}
+  - {path: /etc/systemd/system/swap.target, content: x}
+  - {path: /etc/kubernetes/manifests, content: x}

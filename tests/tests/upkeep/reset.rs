@@ -77,9 +77,18 @@ fn reset_leaves_the_files_and_services_of_others() {
     ))
     .ok();
 
+    host.sh("mkdir -p /etc/containerd /opt/cni/bin; echo '# theirs' >/etc/containerd/config.toml").ok();
+    host.sh("ln -s /bin/true /opt/cni/bin/bridge; install -o 12 -g 34 -m 0640 /etc/hostname /etc/private.conf").ok();
+    let originals = || {
+        let files = "/etc/containerd/config.toml /etc/private.conf /etc/systemd/system/containerd.service";
+        host.sh(&format!("stat -c '%N %a %u:%g' {files} /opt/cni/bin/*; cat {files}")).ok()
+    };
+    let before = originals();
+
     // Before it was ever made a node.
     host.sh("cp /root/boot.yaml /etc/keelson; keelson reset --yes; systemctl is-active containerd").ok();
     host.sh("keelson up --conf /root/boot.yaml; keelson reset --yes").ok();
     host.sh(&format!("ls {theirs} /etc/systemd/system/etcd.service; systemctl is-active etcd")).ok();
     assert_eq!(host.sh("ls /etc/kubernetes/pki").ok(), "own.key\n");
+    assert_eq!(originals(), before);
 }

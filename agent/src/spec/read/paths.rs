@@ -2,12 +2,17 @@
 
 use std::path::Path;
 
+use crate::plan::Paths;
+use crate::plan::paths::{self, SERVICES, STATE, STATIC_PODS, SWAP_MASK};
 use crate::spec::problem::{Flaw, quoted};
-use crate::spec::{ComponentName, Host};
+use crate::spec::{Host, Swap};
 
 const KERNEL: [&str; 3] = ["/dev", "/proc", "/sys"];
-const STATE: &str = "/var/lib/keelson";
 const OWNED: [&str; 4] = ["/etc/hosts", "/etc/keelson", "/etc/kubernetes/pki", "/var/lib/etcd"];
+
+/// What the CNI project's archive holds.
+const CNI_PLUGINS: &str = "bandwidth bridge dhcp dummy firewall host-device host-local ipvlan loopback macvlan \
+                           portmap ptp sbr static tap tuning vlan vrf";
 
 /// An empty volume over one of these would hide the operating system.
 const SYSTEM: [&str; 8] = ["/bin", "/boot", "/etc", "/lib", "/lib64", "/run", "/sbin", "/usr"];
@@ -22,16 +27,42 @@ pub fn file(text: &str, host: &Host) -> Result<String, Flaw> {
         return Err(Flaw::new(format!("{} names a folder", quoted(text)), "add the file's name"));
     }
     let path = absolute(text)?;
-    for name in ComponentName::ALL.map(ComponentName::as_str).into_iter().chain(["keelson"]) {
-        let unit = format!("/etc/systemd/system/{name}.service");
-        if path == unit {
-            let suggestion = format!("use `components`, or a drop-in such as `{unit}.d/local.conf`");
-            return Err(Flaw::new(format!("keelson writes `{unit}` itself"), suggestion));
-        }
-        stay_clear(&path, [unit.as_str()])?;
-    }
     stay_clear(&path, [STATE, &host.install_dir])?;
-    Ok(path)
+    if Path::new(STATIC_PODS).starts_with(&path) {
+        return Err(Flaw::new(format!("{} is a folder that keelson needs", quoted(&path)), "add the file's name"));
+    }
+    let cni = Paths::new(&host.install_dir).cni_programs();
+    let plugins = CNI_PLUGINS.split(' ').map(|name| format!("{cni}/{name}"));
+    let swap_mask = (host.swap == Swap::Off).then(|| SWAP_MASK.to_owned());
+    match paths::own().into_iter().chain(plugins).chain(swap_mask).find(|own| nest(&path, own)) {
+        Some(own) if own == path => Err(Flaw::new(format!("keelson writes `{own}` itself"), way_to_change(&own, &cni))),
+        Some(own) => Err(overlap(&path, &own)),
+        None => Ok(path),
+    }
+}
+
+/// What to do in place of writing over one of keelson's own files.
+fn way_to_change(own: &str, cni: &str) -> String {
+    let config = |component: &str| format!("use `components.{component}.config`");
+    match own {
+        _ if SERVICES.map(paths::unit).contains(&own.to_owned()) => {
+            format!("use `components`, or a drop-in such as `{own}.d/local.conf`")
+        }
+        _ if own.starts_with(cni) => "give your plugin another name, or pin your own `assets.cni-plugins`".into(),
+        paths::CONTAINERD_CONFIG => config("containerd"),
+        paths::KUBELET_CONFIG => config("kubelet"),
+        paths::PROXY_CONFIG => config("kube-proxy"),
+        paths::SCHEDULER_CONFIG => config("kube-scheduler"),
+        SWAP_MASK => "set `host.swap: allow`, and keelson leaves it alone".into(),
+        _ if own.starts_with(paths::KUBERNETES) => {
+            "choose another path, and name it in the `flags` or `config` of the component that reads it".into()
+        }
+        _ => "choose another path".into(),
+    }
+}
+
+fn overlap(path: &str, own: &str) -> Flaw {
+    Flaw::new(format!("{} overlaps `{own}`, which keelson manages", quoted(path)), "choose another path")
 }
 
 pub fn mount_point(text: &str, host: &Host) -> Result<String, Flaw> {
@@ -66,9 +97,7 @@ fn stay_clear<const N: usize>(path: &str, further: [&str; N]) -> Result<(), Flaw
         Some(owned) if owned == path => {
             Err(Flaw::new(format!("keelson manages `{owned}` itself"), "choose another path"))
         }
-        Some(owned) => {
-            Err(Flaw::new(format!("{} overlaps `{owned}`, which keelson manages", quoted(path)), "choose another path"))
-        }
+        Some(owned) => Err(overlap(path, owned)),
         None => Ok(()),
     }
 }

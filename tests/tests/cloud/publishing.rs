@@ -5,7 +5,9 @@ use std::sync::Barrier;
 use keelson_tests::{Cloud, Credentials, Lab, Operator, Outcome, PASSWORD, Service, run};
 use serde_json::{Value, json};
 
-const ROUNDS: usize = 10;
+/// Ten rounds in all. A publish may read the whole history, which takes minutes through Swift's S3 API once it is long.
+const STORES: usize = 5;
+const ROUNDS: usize = 2;
 const SWIFT: &str = "swift://state/test";
 
 type Variables = Vec<(String, String)>;
@@ -37,7 +39,14 @@ fn add_label(operator: &Operator, name: &str) {
     operator.edit("cluster.yaml", json!({"groups": {"workers": {"labels": {name: "yes"}}}}));
 }
 
-fn one_of_two_wins(lab: &Lab, variables: Variables) {
+fn one_of_two_wins(lab: &Lab, credentials: &[(String, String)], place: &str) {
+    let in_store = |number| race_in_one_store(lab, with_state(credentials.to_vec(), &format!("{place}/{number}")));
+    let conflicts: usize = (0..STORES).map(in_store).sum();
+    eprintln!("in {conflicts} of {} rounds the two met in {place}", STORES * ROUNDS);
+}
+
+/// Returns in how many rounds the loser had already passed the checks.
+fn race_in_one_store(lab: &Lab, variables: Variables) -> usize {
     let (one, first) = founder(lab, "none", variables.clone());
     let operators = [colleague(&one, variables), one];
     let (mut published, mut conflicts) = (vec![first], 0);
@@ -69,31 +78,31 @@ fn one_of_two_wins(lab: &Lab, variables: Variables) {
         operators[winner].write("cluster.yaml", &operators[loser].read("cluster.yaml"));
         published.extend([outcomes[winner].json(), second]);
     }
-    eprintln!("in {conflicts} of {ROUNDS} rounds the two met in the store");
 
     let listed = operators[0].keelson(&["revisions", "--limit", "100", "--output", "json"]).ok_json();
     let pair = |entry: &Value| (entry["sequence"].as_u64().unwrap(), entry["revision"].to_string());
     let listed: Vec<_> = listed.as_array().unwrap().iter().rev().map(pair).collect();
     assert_eq!(listed, published.iter().map(pair).collect::<Vec<_>>());
     assert!(listed.is_sorted_by(|earlier, later| earlier.0 < later.0), "{listed:?}");
+    conflicts
 }
 
 #[test]
 fn of_two_publishes_at_once_one_wins_on_swift() {
     let cloud = Cloud::shared(&[Service::Swift]);
-    one_of_two_wins(cloud.lab(), with_state(cloud.password().env(), SWIFT));
+    one_of_two_wins(cloud.lab(), &cloud.password().env(), "swift://state");
 }
 
 #[test]
 fn of_two_publishes_at_once_one_wins_on_swifts_s3_api() {
     let cloud = Cloud::shared(&[Service::Swift]);
-    one_of_two_wins(cloud.lab(), with_state(cloud.s3_env(Service::Swift), "s3://state/test"));
+    one_of_two_wins(cloud.lab(), &cloud.s3_env(Service::Swift), "s3://state");
 }
 
 #[test]
 fn of_two_publishes_at_once_one_wins_on_minio() {
     let cloud = Cloud::shared(&[Service::Minio]);
-    one_of_two_wins(cloud.lab(), with_state(cloud.s3_env(Service::Minio), "s3://race/test"));
+    one_of_two_wins(cloud.lab(), &cloud.s3_env(Service::Minio), "s3://race");
 }
 
 #[test]

@@ -75,8 +75,14 @@ fn a_wait_fails_when_its_time_runs_out_or_the_cluster_reads_another_store() {
     let stray = site.operator.colleague();
     stray.edit("cluster.yaml", json!({"updates": {"start": "automatic"}}));
     let state = format!("file://{}/second-store", stray.dir().display());
-    let arguments = ["publish", "--state", &state, "--new-store", "--wait", "--timeout", "20s", "--output", "json"];
-    stray.keelson(&arguments).fails_as(1, "timeout");
+    let publish = |options: &[&str]| {
+        stray.keelson(
+            &[&["publish", "--state", &state, "--wait", "--timeout", "20s", "--output", "json"], options].concat(),
+        )
+    };
+    // The masters tell that this store is not theirs, unless its numbers pass for newer ones.
+    publish(&["--new-store"]).fails_as(1, "stale");
+    publish(&["--sequence-above", "1000"]).fails_as(1, "timeout");
     assert_eq!(site.worker().revision(), before);
 
     // The lock keeps the worker's turn from ending.

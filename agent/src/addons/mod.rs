@@ -1,23 +1,26 @@
-//! Add-ons: manifests that one master keeps applied, with server-side apply.
+//! Add-ons: manifests that the rollout's conductor keeps applied, with server-side apply.
 //!
-//! Each add-on has a loop of its own, so one that fails or is slow to download holds up nothing else.
+//! Each add-on has a loop of its own, so one that fails or is slow to download holds up no other.
 
 mod apply;
 mod built_in;
 mod cloud_conf;
 mod manifest;
+mod pinned;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use serde_json::Value;
-use tokio::time::sleep;
+pub use pinned::check_new;
+use tokio::time::{Instant, sleep};
 
-use crate::assets::{Asset, Fetcher, Layout, Progress};
-use crate::base::{Result, text};
+use crate::assets::{self, Fetcher};
+use crate::base::{Error, Result};
 use crate::host::Root;
-use crate::kube::{Kube, Lease};
+use crate::kube::Kube;
 use crate::net::Backoff;
 use crate::node::{Access, Desired, Trouble};
 use crate::plan::Paths;
@@ -28,21 +31,24 @@ use built_in::BuiltIn;
 const REAPPLY: Duration = Duration::from_secs(600);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// An API server that is starting refuses what it will soon take.
+const FAILURES_TO_TELL: u32 = 4;
 
-/// A master's duty. Never fails: what goes wrong is reported and tried again.
-pub async fn keep(root: &Root, desired: &Desired, access: &Access, kube: &Kube, master: &str) -> Infallible {
-    let keeper = Keeper { root, desired, access, kube };
-    let mut lease = Lease::new(kube, "keelson-addons", master, desired.pointer.sequence);
-    loop {
-        lease.acquire().await;
-        let sources = BuiltIn::ALL.map(Source::BuiltIn).into_iter();
-        let sources = sources.chain(desired.revision.spec.addons.iter().map(Source::Pinned));
-        let loops: Vec<_> = sources.map(|source| keeper.keep(source)).collect();
-        tokio::select! {
-            () = lease.until_lost() => {}
-            _ = join_all(loops) => {}
-        }
-    }
+/// The worst comes last.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Applied,
+    Pending(String),
+    /// It goes on being tried, but time alone is not expected to mend it.
+    Refused(String),
+}
+
+/// The add-ons of one revision.
+pub struct Addons {
+    pub desired: Desired,
+    access: Access,
+    /// By topic.
+    outcomes: Mutex<BTreeMap<String, Outcome>>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,54 +57,84 @@ enum Source<'a> {
     Pinned(&'a Addon),
 }
 
-struct Keeper<'a> {
-    root: &'a Root,
-    desired: &'a Desired,
-    access: &'a Access,
-    kube: &'a Kube,
-}
+impl Addons {
+    pub fn new(desired: Desired, access: Access) -> Self {
+        let addons = Self { desired, access, outcomes: Mutex::default() };
+        for (topic, _) in addons.sources() {
+            addons.note(&topic, Outcome::Pending(String::new()));
+        }
+        addons
+    }
 
-impl Keeper<'_> {
-    async fn keep(&self, source: Source<'_>) {
-        let topic = match source {
-            Source::BuiltIn(addon) => format!("built-in add-on {}", addon.name()),
-            Source::Pinned(addon) => format!("add-on {}", addon.name),
-        };
-        let trouble = Trouble::new(self.root, topic);
+    /// That of the one that fares worst.
+    pub fn outcome(&self) -> Outcome {
+        let outcomes = self.outcomes.lock().unwrap_or_else(PoisonError::into_inner);
+        outcomes.values().max().cloned().unwrap_or(Outcome::Applied)
+    }
+
+    /// Never fails: what goes wrong is reported and tried again.
+    pub async fn keep(&self, root: &Root, kube: &Kube) -> Infallible {
+        let loops: Vec<_> =
+            self.sources().into_iter().map(|(topic, source)| self.keep_one(root, kube, topic, source)).collect();
+        join_all(loops).await;
+        std::future::pending().await
+    }
+
+    fn sources(&self) -> Vec<(String, Source<'_>)> {
+        let spec = &self.desired.revision.spec;
+        let built_in = BuiltIn::ALL.map(|addon| {
+            let doing = if addon.is_wanted(spec) { "" } else { "switching off the " };
+            (format!("{doing}built-in add-on {}", addon.name()), Source::BuiltIn(addon))
+        });
+        let pinned = spec.addons.iter().map(|addon| (format!("add-on {}", addon.name), Source::Pinned(addon)));
+        built_in.into_iter().chain(pinned).collect()
+    }
+
+    fn note(&self, topic: &str, outcome: Outcome) {
+        self.outcomes.lock().unwrap_or_else(PoisonError::into_inner).insert(topic.into(), outcome);
+    }
+
+    async fn keep_one(&self, root: &Root, kube: &Kube, topic: String, source: Source<'_>) {
+        let (trouble, patience) = (Trouble::new(root, topic.clone()), self.desired.revision.spec.updates.timeout.0);
         loop {
-            let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
-            while let Err(error) = self.apply(source).await {
-                trouble.set(Some(&error));
+            let (mut backoff, mut failures, mut began) = (Backoff::new(FIRST_RETRY, LONGEST_RETRY), 0, Instant::now());
+            while let Err(error) = self.apply(root, kube, source).await {
+                // While the API is away the add-on is not at fault, and the API has a problem line of its own.
+                if kube.is_ready().await.is_err() {
+                    (backoff, failures, began) = (Backoff::new(FIRST_RETRY, LONGEST_RETRY), 0, Instant::now());
+                }
+                failures += 1;
+                if failures >= FAILURES_TO_TELL {
+                    trouble.set(Some(&error));
+                    let (is_refused, reason) =
+                        (!error.is_passing() || began.elapsed() > patience, describe(&topic, &error));
+                    self.note(&topic, if is_refused { Outcome::Refused(reason) } else { Outcome::Pending(reason) });
+                }
                 sleep(backoff.next_delay()).await;
             }
             trouble.set(None);
+            self.note(&topic, Outcome::Applied);
             sleep(REAPPLY).await;
         }
     }
 
-    async fn apply(&self, source: Source<'_>) -> Result<()> {
+    async fn apply(&self, root: &Root, kube: &Kube, source: Source<'_>) -> Result<()> {
+        let Self { desired, access, .. } = self;
         match source {
-            Source::Pinned(addon) => apply::all(self.kube, self.fetch(addon).await?).await,
-            Source::BuiltIn(addon) if addon.is_wanted(&self.desired.revision.spec) => {
-                apply::all(self.kube, addon.objects(self.root, self.desired, self.access)?).await
+            Source::Pinned(addon) => {
+                let folder = root.locate(Paths::new(&desired.boot.install_dir).package(&addon.download.sha256));
+                let store = access.store.clone().filter(|_| desired.revision.assets_in_store);
+                let fetcher = Fetcher::new(access.http.clone(), Vec::from_iter(store), assets::Progress::hidden());
+                apply::all(kube, pinned::fetch(addon, &fetcher, folder).await?).await
             }
-            Source::BuiltIn(addon) => apply::remove(self.kube, addon.outline()?).await,
+            Source::BuiltIn(addon) if addon.is_wanted(&desired.revision.spec) => {
+                apply::all(kube, addon.objects(root, desired, access)?).await
+            }
+            Source::BuiltIn(addon) => apply::remove(kube, addon.outline()?).await,
         }
     }
+}
 
-    async fn fetch(&self, addon: &Addon) -> Result<Vec<Value>> {
-        let (sha256, urls) = (addon.download.sha256, addon.download.urls.clone());
-        // Named by its hash alone, since two add-ons with the same bytes share a folder.
-        let asset = Asset { name: format!("addon-{}.yaml", sha256.short()), sha256, urls, layout: Layout::Data };
-        let folder = self.root.locate(Paths::new(&self.desired.boot.install_dir).package(&sha256));
-        let store = self.access.store.clone().filter(|_| self.desired.revision.assets_in_store);
-        Fetcher::new(self.access.http.clone(), Vec::from_iter(store), Progress::hidden())
-            .install(&asset, &folder)
-            .await?;
-
-        // Megabytes of CRDs take a while, and gossip shares this thread.
-        let read = move || manifest::parse(&text::read(&folder.join(&asset.name), manifest::MOST_BYTES)?);
-        let stopped = |cause| Err(crate::base::Error::lasting(format!("reading it stopped short: {cause}")));
-        tokio::task::spawn_blocking(read).await.unwrap_or_else(stopped)
-    }
+fn describe(topic: &str, error: &Error) -> String {
+    format!("{topic}: {}", error.message.replace(char::is_control, " "))
 }

@@ -29,6 +29,8 @@ pub enum Code {
     UnsafeChange,
     /// Somebody else published at the same moment.
     Conflict,
+    /// No address of the API is known.
+    NoAddress,
     LaterFormat,
     Halted,
     /// A rollout ended without some of the nodes.

@@ -57,8 +57,12 @@ pub trait Document: Serialize + DeserializeOwned {
         let Some(field) = first_dropped(read, &written) else { return Ok(()) };
         let version = env!("CARGO_PKG_VERSION");
         Err(Error::invalid(format!("{what} has the field `{field}`, which keelson {version} does not know"))
-            .fix("use the keelson that wrote it, or a later one")
+            .fix("use the keelson that wrote it, or a later one; if the field was typed by hand, correct it")
             .code(Code::LaterFormat))
+    }
+
+    fn check_whole_json(&self, bytes: &[u8], what: impl Display) -> Result<()> {
+        self.check_whole(&serde_json::from_slice(bytes).unwrap_or_default(), what)
     }
 
     fn to_yaml_text(&self) -> Result<String> {
@@ -73,7 +77,8 @@ pub trait Document: Serialize + DeserializeOwned {
             Error::invalid(format!("{what} cannot be read{line}{field}"))
         };
         check_format::<Self>(serde_saphyr::from_str(text).map_err(invalid)?, &what)?;
-        serde_saphyr::from_str(text).map_err(invalid)
+        let document: Self = serde_saphyr::from_str(text).map_err(invalid)?;
+        document.check_whole(&serde_saphyr::from_str(text).unwrap_or_default(), &what).map(|()| document)
     }
 }
 

@@ -4,15 +4,17 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryFutureExt};
 use url::Url;
 
 use super::operator::Operator;
-use crate::base::{Error, Result};
+use crate::base::{Code, Error, Result};
+use crate::join::masters_in_nova;
 use crate::kube::{Kube, readiness};
-use crate::openstack::{CLUSTER_TAG, GROUP_TAG};
 use crate::pki::{CaName, Issued, Profile, tls};
 use crate::plan::ADMIN_GROUP;
-use crate::spec::{Cluster, Role};
+use crate::spec::Cloud;
 
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
 const SESSION: Duration = Duration::from_hours(24);
@@ -25,23 +27,40 @@ pub fn admin(operator: &Operator, lifetime: Duration) -> Result<Issued> {
     operator.secrets.control_plane.cas.issue(&profile, lifetime)
 }
 
-/// To the first of `servers` that is ready.
-pub async fn connect(operator: &Operator, servers: &[Server]) -> Result<Kube> {
+/// To `server`, or else to whichever address of the API is ready first.
+pub async fn connect(operator: &Operator, server: Option<&str>) -> Result<Kube> {
+    let (servers, trouble) = match server {
+        Some(server) => (vec![(String::new(), given_server(server, operator.spec.ports.api)?)], None),
+        None => look_for_servers(operator).await?,
+    };
     let (own, cas) = (admin(operator, SESSION)?, operator.secrets.control_plane.cas.certificates().cluster);
+    let reach = async |server: &str| {
+        let url = Url::parse(server).map_err(|cause| Error::invalid(cause.to_string()))?;
+        let place = format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0));
+        let addresses = tokio::net::lookup_host(place).await.map_err(|cause| Error::passing(cause.to_string()))?;
+        let kube = Kube::at(&Vec::from_iter(addresses), &operator.spec.api_name(), &cas, &own)?;
+        kube.is_ready().await.map(|()| kube)
+    };
+    let mut tries: FuturesUnordered<_> =
+        servers.iter().map(|(_, server)| reach(server).map_err(move |error| error.context(server))).collect();
     let mut errors = Vec::new();
-    for (_, server) in servers {
-        let reaching = async {
-            let addresses = Url::parse(server).map_err(std::io::Error::other).and_then(|url| url.socket_addrs(|| None));
-            let addresses = addresses.map_err(|cause| Error::passing(cause.to_string()))?;
-            let kube = Kube::at(&addresses, &operator.spec.api_name(), &cas, &own)?;
-            kube.is_ready().await.map(|()| kube)
-        };
-        match reaching.await {
+    while let Some(outcome) = tries.next().await {
+        match outcome {
             Ok(kube) => return Ok(kube),
-            Err(error) => errors.push(error.context(server)),
+            Err(error) => errors.push(error),
         }
     }
-    let error = Error::all(errors).unwrap_or_else(|| Error::invalid("no address of it is known"));
+    errors.sort_by(|a, b| a.message.cmp(&b.message));
+    errors.extend(
+        trouble.map(|error| Error::passing(format!("Nova cannot be asked for the masters: {}", error.message))),
+    );
+    let error = Error::all(errors).unwrap_or_else(|| match operator.openstack {
+        // The servers may be still to come.
+        Some(_) if operator.spec.cloud == Cloud::OpenStack => {
+            Error::passing("Nova lists no master").code(Code::NoAddress)
+        }
+        _ => Error::invalid("no address of it is known").code(Code::NoAddress),
+    });
     Err(error.context("the API cannot be reached").fix("give --server, or run `keelson rollout` on a master"))
 }
 
@@ -66,6 +85,13 @@ fn at(address: IpAddr, port: u16) -> String {
 
 /// The lasting addresses first, then each master's, floating before fixed.
 pub async fn candidates(operator: &Operator) -> Result<Vec<Server>> {
+    let (servers, trouble) = look_for_servers(operator).await?;
+    trouble.inspect(|error| tracing::warn!("cannot look for the masters in Nova: {error}"));
+    Ok(servers)
+}
+
+/// Also returns why Nova could not be asked.
+async fn look_for_servers(operator: &Operator) -> Result<(Vec<Server>, Option<Error>)> {
     let (spec, port) = (&operator.spec, operator.spec.ports.api);
     let named = |place: &str, url: String| (format!("{}/{place}", spec.name), url);
     let mut servers = Vec::new();
@@ -73,10 +99,11 @@ pub async fn candidates(operator: &Operator) -> Result<Vec<Server>> {
         servers.push(named(name, given_server(name, port)?));
     }
     let mut addresses: Vec<IpAddr> = spec.api.load_balancer.into_iter().collect();
-    match masters_in_nova(operator, spec).await {
-        Ok(found) => addresses.extend(found),
-        Err(error) => tracing::warn!("cannot look for the masters in Nova: {error}"),
-    }
+    let in_nova = match operator.session()?.filter(|_| spec.cloud == Cloud::OpenStack) {
+        Some(session) => masters_in_nova(&session, spec).await,
+        None => Ok(Vec::new()),
+    };
+    addresses.extend(in_nova.iter().flatten());
     addresses.extend(&spec.gossip.seeds);
     for address in addresses {
         let server = named(&address.to_string(), at(address, port));
@@ -84,20 +111,7 @@ pub async fn candidates(operator: &Operator) -> Result<Vec<Server>> {
             servers.push(server);
         }
     }
-    Ok(servers)
-}
-
-async fn masters_in_nova(operator: &Operator, spec: &Cluster) -> Result<Vec<IpAddr>> {
-    let Some(session) = operator.session()? else { return Ok(Vec::new()) };
-    let masters = session.servers().await?.into_iter().filter(|server| {
-        let group = server.tag(GROUP_TAG).and_then(|group| spec.groups.get(&group));
-        server.tag(CLUSTER_TAG).as_ref() == Some(&spec.name)
-            && group.is_some_and(|group| group.role == Role::ControlPlane)
-    });
-    let mut addresses: Vec<_> =
-        masters.flat_map(|server| server.addresses).map(|address| (!address.floating, address.ip)).collect();
-    addresses.sort();
-    Ok(addresses.into_iter().map(|(_, address)| address).collect())
+    Ok((servers, in_nova.err()))
 }
 
 pub async fn answering_first(operator: &Operator, servers: Vec<Server>) -> Result<Vec<Server>> {

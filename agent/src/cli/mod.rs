@@ -8,6 +8,7 @@ mod cloud_check;
 mod confirm;
 mod doctor;
 mod etcd;
+mod folder;
 mod gossip;
 mod init;
 mod kubeconfig;
@@ -26,12 +27,13 @@ mod up;
 mod user_data;
 mod watcher;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use futures_util::future::LocalBoxFuture;
 
-use crate::base::{IoContext, Kind, Result};
+use crate::base::{Error, IoContext, Kind, Result};
 use crate::kops;
 pub use output::Output;
 
@@ -61,7 +63,7 @@ enum Command {
     Rollout(rollout::Args),
     /// List what has been published
     Revisions(revisions::Args),
-    /// Publish an earlier revision's spec again
+    /// Go back to the settled revision, or to an earlier one
     Rollback(revisions::RollbackArgs),
     /// Replace a secret in a running cluster
     Rotate(rotate::Args),
@@ -69,7 +71,7 @@ enum Command {
     UserData(user_data::Args),
     /// Print a short-lived kubeconfig for an administrator
     Kubeconfig(kubeconfig::Args),
-    /// Make this machine a node, on the newest revision
+    /// Make this machine a node, or take a node to the newest revision
     Up(up::Args),
     /// Verify every byte of this node against its revision, and mend what differs
     Repair(up::RepairArgs),
@@ -136,9 +138,11 @@ pub fn main() -> ExitCode {
         log::start(false);
         run(false, Box::pin(kops::nodeup(&words[1..])))
     } else {
-        let cli = Cli::parse();
+        let cli = Cli::try_parse().unwrap_or_else(|error| wrong_usage(&words, &error));
         log::start(cli.verbose);
-        run(matches!(cli.command, Command::Run), Box::pin(dispatch(cli.command, cli.output)))
+        let outcome = run(matches!(cli.command, Command::Run), Box::pin(dispatch(cli.command, cli.output)));
+        let printed = cli.output.finish(outcome.as_ref().err());
+        outcome.and(printed)
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -147,6 +151,20 @@ pub fn main() -> ExitCode {
             ExitCode::from(if error.kind == Kind::Invalid { 2 } else { 1 })
         }
     }
+}
+
+/// Also how `--help` and `--version` end.
+fn wrong_usage(words: &[OsString], error: &clap::Error) -> ! {
+    // clap stops at the first wrong word, which may come before `--output`.
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy().to_lowercase()).collect();
+    let wants_json = words.windows(2).any(|pair| ["--output", "-o"].contains(&pair[0].as_str()) && pair[1] == "json")
+        || words.iter().any(|word| ["--output=json", "-ojson", "-o=json"].contains(&word.as_str()));
+    if wants_json && error.use_stderr() {
+        let text = error.to_string();
+        let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        let _ = Output::Json.finish(Some(&Error::invalid(cause).fix("see the command's --help")));
+    }
+    error.exit()
 }
 
 fn run(is_daemon: bool, work: LocalBoxFuture<'_, Result<()>>) -> Result<()> {

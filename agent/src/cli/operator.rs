@@ -7,7 +7,7 @@ use crate::base::Result;
 use crate::net::{Http, Policy};
 use crate::openstack::{CredentialArgs, Credentials, Session};
 use crate::spec::{self, Cloud, Cluster};
-use crate::state::{ClusterSecrets, Draft};
+use crate::state::{ClusterSecrets, MastersCredentials};
 use crate::store::{self, S3Credentials, Store, StoreUrl};
 
 #[derive(clap::Args)]
@@ -47,20 +47,6 @@ impl Operator {
     pub fn load(args: &ClusterArgs) -> Result<Self> {
         let operator = Operator::without_secrets(args)?;
         ClusterSecrets::load_beside(&args.file, &operator.spec.name).map(|secrets| operator.with(secrets))
-    }
-
-    /// A publication of `spec` that changes nothing else.
-    pub fn draft<'a>(&'a self, spec: &'a Cluster) -> Draft<'a> {
-        let secrets = &self.secrets;
-        Draft {
-            spec,
-            secrets,
-            openstack: None,
-            s3: None,
-            assets_in_store: false,
-            sequence_above: 0,
-            checks_versions: true,
-        }
     }
 }
 
@@ -103,9 +89,10 @@ impl<Secrets> Operator<Secrets> {
         Ok(())
     }
 
-    /// Those that masters can be given. A token would expire under them.
-    pub fn lasting_credentials(&self) -> Option<Credentials> {
-        self.openstack.clone().filter(|credentials| !credentials.is_token())
+    /// Those that masters could be given. A token would expire under them.
+    pub fn lasting_credentials(&self) -> MastersCredentials {
+        let openstack = self.openstack.clone().filter(|credentials| !credentials.is_token());
+        MastersCredentials { openstack, s3: self.s3.clone() }
     }
 
     pub fn http(&self) -> Result<Http> {

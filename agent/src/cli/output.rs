@@ -1,10 +1,15 @@
 //! Results go to standard output, as text or JSON; progress and logs go to standard error.
 
 use std::io::{self, Write};
+use std::sync::{Mutex, PoisonError};
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use crate::base::{Error, IoContext, Result};
+use crate::base::{Code, Error, IoContext, Kind, Result};
+
+/// JSON is held back until the command has ended, so that a result and a failure are one document.
+static HELD: Mutex<Option<String>> = Mutex::new(None);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Output {
@@ -13,20 +18,55 @@ pub enum Output {
 }
 
 impl Output {
-    /// Prints `result` as JSON, or else the text, which should end in a newline.
+    /// Prints `result` as JSON, or else the text, which should end in a newline. Of two results in JSON, the later stays.
     pub fn print(self, result: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
-        let rendered = match self {
-            Self::Text => text(),
-            Self::Json => {
-                let json = serde_json::to_string_pretty(result);
-                json.map_err(|cause| Error::lasting(format!("cannot encode the result: {cause}")))? + "\n"
-            }
-        };
-        let mut stdout = io::stdout().lock();
-        match stdout.write_all(rendered.as_bytes()).and_then(|()| stdout.flush()) {
-            // The reader, such as `head`, has all it wants.
-            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            outcome => outcome.at("write to", "standard output"),
+        if self == Self::Text {
+            return write(&text());
         }
+        let json = serde_json::to_string_pretty(result);
+        let json = json.map_err(|cause| Error::lasting(format!("cannot encode the result: {cause}")))?;
+        *HELD.lock().unwrap_or_else(PoisonError::into_inner) = Some(json);
+        Ok(())
+    }
+
+    /// Prints the JSON of a command that has ended.
+    pub(super) fn finish(self, failure: Option<&Error>) -> Result<()> {
+        let held = HELD.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let Some(error) = failure.filter(|_| self == Self::Json) else {
+            return held.map_or(Ok(()), |json| write(&(json + "\n")));
+        };
+        let result = held.and_then(|json| serde_json::from_str(&json).ok()).filter(Value::is_object);
+        let mut document = result.unwrap_or_else(|| json!({}));
+        let usual = if error.is_passing() { "run it again" } else { "correct what the cause names, and run it again" };
+        let fix = error.fix.as_deref().unwrap_or(usual);
+        document["error"] = json!({"kind": kind_of(error), "cause": error.message, "fix": fix});
+        write(&format!("{document:#}\n"))
+    }
+}
+
+/// Scripts rely on these words.
+fn kind_of(error: &Error) -> &'static str {
+    match (error.code, error.kind) {
+        (Some(Code::NoStore | Code::EmptyStore), _) => "empty-store",
+        (Some(Code::Stale), _) => "stale",
+        (Some(Code::UnsafeChange), _) => "unsafe-change",
+        (Some(Code::Conflict), _) => "conflict",
+        (Some(Code::LaterFormat), _) => "later-format",
+        (Some(Code::Halted), _) => "halted",
+        (Some(Code::Incomplete), _) => "incomplete",
+        (Some(Code::Superseded), _) => "superseded",
+        (Some(Code::Timeout), _) => "timeout",
+        (Some(Code::NoAddress) | None, Kind::Passing) => "transient",
+        (Some(Code::NoAddress) | None, Kind::Lasting) => "permanent",
+        (Some(Code::NoAddress) | None, Kind::Invalid) => "invalid",
+    }
+}
+
+fn write(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        // The reader, such as `head`, has all it wants.
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.at("write to", "standard output"),
     }
 }

@@ -1,103 +1,133 @@
-//! What a command that publishes tells: what has changed, what that restarts where, and how the rollout went.
+//! What `publish` and `rollback` share: they tell what changes and what that restarts where, and may wait for it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use super::Output;
 use super::operator::Operator;
-use super::watcher::{WatchArgs, Watcher, verdict};
+use super::watcher::{Awaited, WatchArgs, Watcher};
 use crate::base::Result;
 use crate::node::Impact;
-use crate::rollout::State;
-use crate::spec::{Cluster, Start};
-use crate::state::Published;
+use crate::spec::{Cluster, Effect, Fields, Start};
+use crate::state::{Consent, Opened, Pointer, Proposal};
 use crate::store::StoreUrl;
 
 #[derive(clap::Args)]
 pub struct PublicationArgs {
-    /// Follow the rollout to its end, and fail if it halts
+    /// Follow the rollout, and fail unless the revision reaches every node
     #[arg(long)]
     wait: bool,
+    /// Make every check, and show what would change and restart; write nothing
+    #[arg(long, conflicts_with = "wait")]
+    pub dry_run: bool,
     #[command(flatten)]
-    watch: WatchArgs,
-    /// Allow a skipped minor version or an older etcd; each node still checks against what runs
+    pub watch: WatchArgs,
+    /// Make a change to this field or section on purpose, although it was refused
+    #[arg(long, value_name = "FIELD")]
+    allow: Vec<String>,
+    /// Allow a version that was refused; each node still checks against what runs
     #[arg(long)]
-    pub skip_version_check: bool,
+    skip_version_check: bool,
+}
+
+impl PublicationArgs {
+    pub fn consent(&self) -> Consent {
+        Consent { allowed: self.allow.clone(), skips_version_check: self.skip_version_check, ..Consent::default() }
+    }
 }
 
 pub struct Publication<'a> {
-    pub published: Published,
+    pub proposal: &'a Proposal<'a>,
     pub url: &'a StoreUrl,
-    /// The assets that went into the store.
+    /// The assets that go into the store.
     pub copied: Vec<String>,
 }
 
 impl Publication<'_> {
-    pub async fn tell(&self, operator: &Operator, args: &PublicationArgs, output: Output) -> Result<()> {
-        let Published { pointer, changed, revision, previous, .. } = &self.published;
-        let (changes, impacts) = (self.changes(), self.impacts());
-        if let Some(field) = previous.as_ref().and_then(|previous| revision.spec.unrollable_since(&previous.spec)) {
-            tracing::warn!("{field} cannot change one node at a time, so running nodes will refuse it in a rollout");
-        }
+    /// Writes it, unless this is a dry run.
+    pub async fn write(&self, args: &PublicationArgs) -> Result<Option<Pointer>> {
+        if args.dry_run { Ok(None) } else { self.proposal.write().await.map(Some) }
+    }
+
+    /// `written` is `None` after a dry run.
+    pub async fn tell(
+        &self,
+        written: Option<&Pointer>,
+        operator: &Operator,
+        args: &PublicationArgs,
+        output: Output,
+    ) -> Result<()> {
+        let (proposal, spec) = (self.proposal, &self.proposal.next.revision.spec);
+        let (changes, impacts, is_rollback) = (self.changes(), self.impacts(), proposal.returns_to.is_some());
         let restarts: BTreeMap<_, _> = impacts.iter().map(|(group, impact)| (group, &impact.restarts)).collect();
         let drains: Vec<_> = impacts.iter().filter(|(_, impact)| impact.needs_drain).map(|(group, _)| group).collect();
+        let (later, credentials) = (self.for_new_machines(), proposal.credentials.names());
+        // Sealing is randomised, so a dry run cannot know the hash of a revision that is still to be made.
+        let pointer = written.or(proposal.pointer().filter(|_| !proposal.is_news()));
         let mut result = json!({
-            "revision": pointer.revision, "sequence": pointer.sequence, "changed": changed, "changes": changes,
-            "restarts": restarts, "drains": drains,
+            "revision": pointer.map(|pointer| pointer.revision),
+            "sequence": written.or(proposal.pointer()).map(|pointer| pointer.sequence),
+            "changed": proposal.is_news(), "dryRun": args.dry_run, "changes": changes, "restarts": restarts,
+            "drains": drains, "newMachinesOnly": later, "credentials": credentials,
         });
         let text = || {
-            let headline = if *changed { "published" } else { "nothing changed:" };
-            let mut text =
-                format!("{headline} revision {} (sequence {}) in {}\n", pointer.revision, pointer.sequence, self.url);
+            let mut text = match pointer {
+                Some(Pointer { revision, sequence, .. }) => {
+                    let headline = if proposal.is_news() { "published" } else { "nothing changed:" };
+                    format!("{headline} revision {revision} (sequence {sequence}) in {}\n", self.url)
+                }
+                None => format!("would publish a revision in {}; nothing was written\n", self.url),
+            };
             text.extend(changes.iter().map(|change| format!("  {change}\n")));
-            text.extend(
-                impacts.iter().map(|(group, impact)| format!("{group}: {}\n", describe(impact, &revision.spec))),
-            );
-            if !impacts.is_empty() && revision.spec.updates.start == Start::Manual {
+            text.extend(later.iter().map(|field| format!("{field} reaches only new machines\n")));
+            text.extend(credentials.iter().map(|name| format!("the masters get {name}\n")));
+            text.extend(impacts.iter().map(|(group, impact)| format!("{group}: {}\n", describe(impact, spec))));
+            if !impacts.is_empty() && spec.updates.start == Start::Manual && !is_rollback {
                 text += "`keelson rollout start` rolls it out\n";
             }
             text
         };
-        if !args.wait {
-            return output.print(&result, text);
-        }
+        output.print(&result, text)?;
 
-        // Text comes before the wait, and JSON after it, so that it is one document.
-        if output == Output::Text {
-            output.print(&result, text)?;
-        }
-        let watching = async {
-            Watcher::of(operator, &args.watch).await?.until(pointer.sequence, |view| view.state == State::Done).await
-        };
-        let view = watching.await;
-        result["rollout"] = json!(view.as_ref().ok());
+        let Some(pointer) = written.filter(|_| args.wait) else { return Ok(()) };
+        let mut watcher = Watcher::of(operator, &args.watch);
+        let outcome = watcher.until_everywhere(Awaited::Revision { pointer, starts: is_rollback }).await;
+        result["rollout"] = watcher.last_view().map_or(Value::Null, |view| json!(view));
         output.print(&result, String::new)?;
-        if let Some(view) = view.as_ref().ok().filter(|view| view.sequence > pointer.sequence) {
-            tracing::warn!("revision {} was published meanwhile, and took its place", view.revision.short());
-        }
-        verdict(&view?)
+        outcome
     }
 
     fn changes(&self) -> Vec<String> {
-        let Published { revision, previous, .. } = &self.published;
-        let mut changes = Vec::new();
-        if let Some(previous) = previous {
-            changes = differences_of(&previous.spec, &revision.spec);
-            changes
-                .extend((previous.sealed != revision.sealed).then(|| "the sealed secrets or credentials".to_owned()));
+        let (next, mut changes) = (&self.proposal.next.revision, Vec::new());
+        if let Some(Opened { revision: old, .. }) = self.proposal.published() {
+            changes = differences_of(&old.spec, &next.spec);
+            changes.extend((old.sealed != next.sealed).then(|| "the sealed secrets or credentials".to_owned()));
         }
         changes.extend(self.copied.iter().map(|name| format!("{name}: copied into the store")));
         changes
     }
 
-    /// By group, for nodes that are on the revision before.
+    fn for_new_machines(&self) -> Vec<String> {
+        let Some(published) = self.proposal.published() else { return Vec::new() };
+        let (old, new) = (Fields::of(&published.revision.spec), Fields::of(&self.proposal.next.revision.spec));
+        let later = old.differing(&new).into_iter().filter(|field| Effect::of(field) == Effect::NewMachines);
+        later.map(ToString::to_string).collect()
+    }
+
+    /// By group. While a rollout is unfinished, nodes come from two revisions, and this is the most that any sees.
     fn impacts(&self) -> BTreeMap<&String, Impact> {
-        let Published { changed, revision, sealed, previous, previous_sealed, .. } = &self.published;
-        let Some(previous) = previous.as_ref().filter(|_| *changed) else { return BTreeMap::new() };
-        let (old, new) = ((previous, previous_sealed.as_ref()), (revision, Some(sealed)));
-        let groups = revision.spec.groups.keys().filter(|group| previous.spec.groups.contains_key(*group));
-        groups.filter_map(|group| Some((group, Impact::on_group(old, new, group).ok()?))).collect()
+        let (next, mut impacts) = (&self.proposal.next, BTreeMap::<_, Impact>::new());
+        for Opened { revision: old, sealed } in self.proposal.running.iter().filter(|_| self.proposal.is_news()) {
+            for group in next.revision.spec.groups.keys().filter(|group| old.spec.groups.contains_key(*group)) {
+                if let Ok(impact) =
+                    Impact::on_group((old, sealed.as_ref()), (&next.revision, next.sealed.as_ref()), group)
+                {
+                    impacts.entry(group).or_default().include(impact);
+                }
+            }
+        }
+        impacts
     }
 }
 
@@ -108,31 +138,8 @@ fn describe(impact: &Impact, spec: &Cluster) -> String {
 }
 
 pub fn differences_of(old: &Cluster, new: &Cluster) -> Vec<String> {
-    let mut lines = Vec::new();
-    differences("", &json!(old), &json!(new), &mut lines);
-    lines
-}
-
-/// A line for each field that differs. Values that may be long or private are not shown.
-fn differences(path: &str, old: &Value, new: &Value, lines: &mut Vec<String>) {
-    let below = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
-    let is_shown = |value: &Value| {
-        !value.is_object()
-            && value.to_string().len() <= 80
-            && !path.ends_with("urls")
-            && !["files", "addons"].contains(&path)
-    };
-    match (old, new) {
-        _ if old == new => {}
-        (Value::Object(old_fields), Value::Object(new_fields)) => {
-            for name in old_fields.keys().chain(new_fields.keys()).collect::<BTreeSet<_>>() {
-                differences(&below(name), &old[name], &new[name], lines);
-            }
-        }
-        (Value::Null, Value::Object(_)) => differences(path, &json!({}), new, lines),
-        (_, Value::Null) => lines.push(format!("{path}: removed")),
-        (Value::Null, _) if is_shown(new) => lines.push(format!("{path}: {new}")),
-        _ if is_shown(old) && is_shown(new) => lines.push(format!("{path}: {old} -> {new}")),
-        _ => lines.push(format!("{path}: changed")),
+    match Fields::of(old).changes_to(&Fields::of(new)) {
+        none if none.is_empty() && old != new => vec!["the order of a list, or an empty section".into()],
+        changes => changes,
     }
 }

@@ -1,13 +1,16 @@
 //! `keelson publish`
 
 use super::Output;
+use super::folder::Folder;
 use super::operator::{ClusterArgs, Operator, StateArg};
 use super::publication::{Publication, PublicationArgs};
+use super::watcher::Watcher;
+use crate::addons;
 use crate::assets::{Fetcher, Progress};
 use crate::base::Result;
 use crate::host::{OWN_BINARY, own_digest};
 use crate::spec::Cloud;
-use crate::state::{self, Draft};
+use crate::state::{self, Change, Consent, Draft, Present};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,6 +21,9 @@ pub struct Args {
     /// Copy the assets, images, add-ons and keelson into the store, so that nodes need nothing else
     #[arg(long)]
     with_assets: bool,
+    /// Begin in an empty store, although `keelson init` has not just made the cluster in this folder
+    #[arg(long)]
+    new_store: bool,
     /// For a store that was put back or made anew: go past this number, which nodes have seen
     #[arg(long, value_name = "NUMBER", default_value = "0", hide_default_value = true)]
     sequence_above: u32,
@@ -30,20 +36,30 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     let mut operator = Operator::load(&args.cluster)?;
     let store = operator.open_state(&args.cluster, &url)?;
     operator.read_backup_credentials(&args.cluster)?;
-    let draft = Draft {
-        openstack: operator.lasting_credentials(),
-        s3: operator.s3.clone(),
-        assets_in_store: args.with_assets,
+    let (folder, is_dry) = (Folder::of(&args.cluster.file), args.publication.dry_run);
+    let consent = Consent {
+        new_store: args.new_store || folder.is_new(&operator.secrets.id),
         sequence_above: args.sequence_above.into(),
-        checks_versions: !args.publication.skip_version_check,
-        ..operator.draft(&operator.spec)
+        ..args.publication.consent()
     };
-    if operator.spec.cloud == Cloud::OpenStack && draft.openstack.is_none() {
+    let (spec, secrets) = (&operator.spec, &operator.secrets);
+    let mut present = Present::read(store.as_ref(), secrets, &consent).await?;
+    // Masters leave no word in a store that they cannot write to.
+    if present.settled.as_ref().is_none_or(|settled| settled.newest < present.head.sequence()) {
+        present.hear(Watcher::of(&operator, &args.publication.watch).ask().await?);
+    }
+    let change =
+        Change::Spec { spec, state: &url, at_hand: operator.lasting_credentials(), assets_in_store: args.with_assets };
+    let proposal = Draft { change, secrets, author: folder.author()?, consent: &consent }.review(&present).await?;
+    addons::check_new(&proposal, &operator.http()?, &store, &consent).await?;
+
+    let has_openstack = proposal.next.sealed.as_ref().is_some_and(|sealed| sealed.openstack.is_some());
+    if spec.cloud == Cloud::OpenStack && !has_openstack {
         tracing::warn!(
-            "no OpenStack password or application credential was given: masters keep the one that they have"
+            "the revision holds no OpenStack credentials, so masters use those of their user-data; \
+             `keelson rotate cloud-credentials` sets them"
         );
     }
-
     for file in operator.spec.files.iter().filter(|file| file.mode.0 & 0o004 == 0) {
         tracing::warn!(
             "{} has mode {}, but is in the clear in the store, where every node reads it",
@@ -54,11 +70,17 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
 
     let mut copied = Vec::new();
     if args.with_assets {
-        draft.check_store(store.as_ref()).await?;
         let fetcher = Fetcher::new(operator.http()?, Vec::new(), Progress::for_stderr());
-        copied =
-            state::copy_assets(store.as_ref(), &fetcher, &operator.spec, (OWN_BINARY.as_ref(), own_digest()?)).await?;
+        let own_binary = (OWN_BINARY.as_ref(), own_digest()?);
+        copied = match is_dry {
+            true => state::check_assets(store.as_ref(), &fetcher, spec, own_binary).await?,
+            false => state::copy_assets(store.as_ref(), &fetcher, spec, own_binary).await?,
+        };
     }
-    let published = state::publish(store.as_ref(), draft).await?;
-    Publication { published, url: &url, copied }.tell(&operator, &args.publication, output).await
+    let publication = Publication { proposal: &proposal, url: &url, copied };
+    let written = publication.write(&args.publication).await?;
+    if written.is_some() {
+        folder.mark_published();
+    }
+    publication.tell(written.as_ref(), &operator, &args.publication, output).await
 }

@@ -3,11 +3,14 @@
 use serde_json::json;
 
 use super::Output;
+use super::folder::Folder;
 use super::operator::{ClusterArgs, Operator, StateArg};
 use super::publication::{Publication, PublicationArgs, differences_of};
 use super::table::table;
-use crate::base::{Error, Result};
-use crate::state::{self, Anchor, Draft, History, Pointer, Revision};
+use super::watcher::Watcher;
+use crate::addons;
+use crate::base::{Code, Error, Result};
+use crate::state::{Change, Draft, Head, History, Present, Settled};
 
 const MOST_FIELDS_SHOWN: usize = 3;
 
@@ -24,7 +27,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct RollbackArgs {
-    /// A sequence number or a hash [default: the last revision whose spec differs from the present one]
+    /// A sequence number or a hash [default: the settled revision, or the one before if that is the newest]
     revision: Option<String>,
     #[command(flatten)]
     cluster: ClusterArgs,
@@ -37,18 +40,36 @@ pub struct RollbackArgs {
 pub async fn list(args: Args, output: Output) -> Result<()> {
     let mut operator = Operator::load(&args.cluster)?;
     let store = operator.open_state(&args.cluster, &args.state.url()?)?;
-    let current = Pointer::fetch(store.as_ref(), &Anchor::of(&operator.secrets)).await?;
-    let mut history = History::open(store.as_ref(), &operator.secrets).await?;
+    let (store, secrets) = (store.as_ref(), &operator.secrets);
+    let head = Head::read(store, secrets, false).await?;
+    if head.entry.is_none() {
+        let error = Error::lasting(format!("nothing is published in {}", store.describe()));
+        return Err(error.fix("check --state, and the project of your credentials").code(Code::EmptyStore));
+    }
+    let settled = Settled::read(store, &secrets.control_plane).await?;
+    let mut history = History::new(store, secrets, &head);
+    let mut earlier = async || {
+        let Some(entry) = history.earlier().await? else { return Ok(None) };
+        let spec = history.revision(&entry.pointer).await?.map(|revision| revision.spec);
+        Ok::<_, Error>(Some((entry.pointer, spec)))
+    };
 
-    let (mut listed, mut rows, mut next) = (Vec::new(), Vec::new(), history.earlier().await?);
-    while let Some(entry) = next.filter(|_| rows.len() < args.limit as usize) {
-        next = history.earlier().await?;
-        let (pointer, spec) = (&entry.pointer, entry.spec.as_ref().ok());
-        let changes = next.as_ref().and_then(|before| Some(differences_of(before.spec.as_ref().ok()?, spec?)));
-        let (is_current, refusal) = (*pointer == current, entry.spec.as_ref().err().map(|error| error.message.clone()));
+    let (mut listed, mut rows, mut next) = (Vec::new(), Vec::new(), earlier().await?);
+    while let Some((pointer, read)) = next.filter(|_| rows.len() < args.limit as usize) {
+        next = earlier().await?;
+        let (spec, refusal) = (read.as_ref().ok(), read.as_ref().err().map(|error| error.message.clone()));
+        let changes = next.as_ref().and_then(|(_, before)| Some(differences_of(before.as_ref().ok()?, spec?)));
+        let (is_current, is_settled) =
+            (rows.is_empty() && head.is_pointed_at, settled.as_ref().map(|settled| settled.pointer == pointer));
+        let marks = [(is_current, " (current)"), (rows.is_empty() && !is_current, " (unfinished)")];
+        let marks = marks.into_iter().chain([(is_settled == Some(true), " (settled)")]);
         let kubernetes = spec.map(|spec| spec.kubernetes.version.clone());
         rows.push([
-            format!("{}{}", pointer.sequence, if is_current { " (current)" } else { "" }),
+            format!(
+                "{}{}",
+                pointer.sequence,
+                String::from_iter(marks.filter(|(is_so, _)| *is_so).map(|(_, mark)| mark))
+            ),
             pointer.revision.short(),
             pointer.published.escape_debug().to_string(),
             kubernetes.clone().unwrap_or_else(|| "-".into()),
@@ -56,14 +77,14 @@ pub async fn list(args: Args, output: Output) -> Result<()> {
         ]);
         listed.push(json!({
             "sequence": pointer.sequence, "revision": pointer.revision, "published": pointer.published,
-            "current": is_current, "kubernetes": kubernetes, "changes": changes, "unusable": refusal,
+            "current": is_current, "settled": is_settled, "kubernetes": kubernetes, "changes": changes, "unusable": refusal,
         }));
     }
     output.print(&listed, || table(["SEQUENCE", "REVISION", "PUBLISHED", "KUBERNETES", "CHANGES"], rows))
 }
 
 fn summary(changes: &[String]) -> String {
-    let fields = changes.iter().take(MOST_FIELDS_SHOWN).map(|change| change.split(':').next().unwrap_or_default());
+    let fields = changes.iter().take(MOST_FIELDS_SHOWN).map(|change| change.split(": ").next().unwrap_or_default());
     let shown = fields.collect::<Vec<_>>().join(", ");
     match changes.len() {
         0 => "none in cluster.yaml".into(),
@@ -77,32 +98,26 @@ pub async fn rollback(args: RollbackArgs, output: Output) -> Result<()> {
     let url = args.state.url()?;
     let mut operator = Operator::load(&args.cluster)?;
     let store = operator.open_state(&args.cluster, &url)?;
-    let (current, revision) =
-        Draft { checks_versions: false, ..operator.draft(&operator.spec) }.check_store(store.as_ref()).await?;
-    let present = revision.map(|revision: Revision| revision.spec);
-
-    let mut history = History::open(store.as_ref(), &operator.secrets).await?;
-    args.revision.as_deref().map_or(Ok(()), |name| history.narrow(name))?;
-    let (pointer, spec) = loop {
-        let nothing = || Error::invalid("no earlier revision has another spec").fix("`keelson revisions` lists them");
-        let entry = history.earlier().await?.ok_or_else(nothing)?;
-        let is_earlier = current.as_ref().is_some_and(|current| entry.pointer.sequence < current.sequence);
-        if args.revision.is_some() || (is_earlier && entry.spec.as_ref().ok() != present.as_ref()) {
-            let unusable = |error: Error| {
-                error.context(format_args!("revision {} cannot come back", entry.pointer.revision.short()))
-            };
-            break (entry.pointer.clone(), entry.spec.clone().map_err(unusable)?);
-        }
-    };
-
-    let draft = Draft { checks_versions: !args.publication.skip_version_check, ..operator.draft(&spec) };
-    let published = state::publish(store.as_ref(), draft).await?;
-    tracing::info!("went back to the spec of sequence {}", pointer.sequence);
-    if spec != operator.spec {
-        tracing::warn!(
-            "{} is unchanged: put it back too, or the next `publish` undoes this",
-            args.cluster.file.display()
-        );
+    let (secrets, consent) = (&operator.secrets, args.publication.consent());
+    let mut present = Present::read(store.as_ref(), secrets, &consent).await?;
+    if present.head.entry.is_none() {
+        present.required()?;
     }
-    Publication { published, url: &url, copied: Vec::new() }.tell(&operator, &args.publication, output).await
+    present.hear(Watcher::of(&operator, &args.publication.watch).ask().await?);
+    let (change, author) = (Change::Rollback(args.revision.as_deref()), Folder::of(&args.cluster.file).author()?);
+    let proposal = Draft { change, secrets, author, consent: &consent }.review(&present).await?;
+    addons::check_new(&proposal, &operator.http()?, &store, &consent).await?;
+
+    match proposal.returns_to {
+        Some(sequence) if sequence == present.head.sequence() && args.revision.is_none() => {
+            tracing::info!("the newest revision is a rollback already; to go further back, name a revision");
+        }
+        sequence => tracing::info!("going back to the spec of sequence {}", sequence.unwrap_or_default()),
+    }
+    if proposal.next.revision.spec != operator.spec {
+        tracing::info!("{} is unchanged: put it back too before the next `publish`", args.cluster.file.display());
+    }
+    let publication = Publication { proposal: &proposal, url: &url, copied: Vec::new() };
+    let written = publication.write(&args.publication).await?;
+    publication.tell(written.as_ref(), &operator, &args.publication, output).await
 }

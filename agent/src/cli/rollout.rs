@@ -3,11 +3,11 @@
 use super::Output;
 use super::operator::{ClusterArgs, Operator};
 use super::table::table;
-use super::watcher::{WatchArgs, Watcher, verdict};
+use super::watcher::{Awaited, WatchArgs, Watcher};
 use crate::base::{Error, Result};
 use crate::host::Root;
 use crate::node::Known;
-use crate::rollout::{Command, State, View};
+use crate::rollout::{Command, View};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +23,7 @@ pub struct Args {
 enum Action {
     /// Show each node's progress
     Status,
-    /// Follow it to its end, and fail if it halts
+    /// Follow it, and fail unless the revision reaches every node
     Wait,
     /// Begin one that is paused or manual, or try a halted one again
     Start,
@@ -46,28 +46,28 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
             let mut loaded = Operator::load(&args.cluster)?;
             loaded.read_credentials(&args.cluster, None)?;
             operator = loaded;
-            Watcher::of(&operator, &args.watch).await?
+            Watcher::of(&operator, &args.watch)
         }
     };
     // A command has the conductor look into the store at once, so that what was just published is meant.
     match args.action {
         Action::Start => watcher.give(Command::Start).await?,
         Action::Pause => watcher.give(Command::Pause).await?,
-        Action::Wait => watcher.give(Command::Look).await?,
+        Action::Wait => {
+            let outcome = watcher.until_everywhere(Awaited::Newest).await;
+            watcher.last_view().map_or(Ok(()), |view| output.print(view, || as_text(view)))?;
+            return outcome;
+        }
         Action::Status => {}
     }
-    let view = match args.action {
-        Action::Wait => watcher.until(0, |view| view.state == State::Done).await?,
-        _ => watcher.view().await?,
-    };
-    output.print(&view, || as_text(&view))?;
-    if args.action == Action::Wait { verdict(&view) } else { Ok(()) }
+    let view = watcher.view().await?;
+    output.print(&view, || as_text(&view))
 }
 
 fn as_text(view: &View) -> String {
     let rows = view.nodes.iter().map(|node| {
         let revision = node.revision.map_or("-".into(), |revision| revision.short());
-        [node.name.clone(), node.group.clone(), revision, node.state.into(), node.reason.clone()]
+        [node.name.clone(), node.group.clone(), revision, node.state.as_str().into(), node.reason.clone()]
     });
     let reason = match &view.failure {
         Some(failure) => format!(", since {} failed", failure.node),
@@ -76,5 +76,11 @@ fn as_text(view: &View) -> String {
     };
     let headline =
         format!("revision {} (sequence {}): {}{reason}\n", view.revision.short(), view.sequence, view.state.as_str());
-    headline + &table(["NODE", "GROUP", "REVISION", "STATE", "REASON"], rows)
+    let settled = view.settled.filter(|settled| *settled != view.revision);
+    let settled = settled.map(|settled| format!("settled on revision {}, which new machines get\n", settled.short()));
+    let unread = view.unread.as_ref().map(|cause| format!("the masters cannot read the store: {cause}\n"));
+    headline
+        + &settled.unwrap_or_default()
+        + &unread.unwrap_or_default()
+        + &table(["NODE", "GROUP", "REVISION", "STATE", "REASON"], rows)
 }

@@ -1,6 +1,4 @@
 //! `keelson rotate`
-//!
-//! cluster.secrets is written before each stage is published, so a rotation that is cut off is simply run again.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,11 +6,13 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::Output;
+use super::folder::Folder;
 use super::operator::{ClusterArgs, Operator, StateArg};
-use super::watcher::{WatchArgs, Watcher, verdict};
-use crate::base::{Error, Result};
-use crate::rollout::{Command, State, View};
-use crate::state::{self, Draft, History, Pointer, Published, RecoveryKey, Rotatable, SecretsFile, Stage};
+use super::watcher::{Awaited, WatchArgs, Watcher};
+use crate::base::{Digest, Error, Result};
+use crate::state::{
+    Answer, Change, Consent, Draft, Entry, Pointer, Present, RecoveryKey, Rotatable, SecretsFile, Stage, Stages, Writer,
+};
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -28,6 +28,9 @@ pub struct Args {
     /// Publish the next stage without asking the API: you vouch that every node has the last
     #[arg(long)]
     no_wait: bool,
+    /// With `rotation`: go on although the published revision has not been rolled out
+    #[arg(long, value_name = "WHAT", value_parser = ["rotation"])]
+    allow: Vec<String>,
     /// Sign with cluster.recovery
     #[arg(long, value_name = "FILE")]
     recovery: Option<PathBuf>,
@@ -58,9 +61,12 @@ struct Rotator<'a> {
     file: SecretsFile,
     store: Arc<dyn Store>,
     recovery: Option<RecoveryKey>,
+    author: Digest,
+    consent: Consent,
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
+    let _lock = Folder::of(&args.cluster.file).lock()?;
     let mut rotator = Rotator::new(&args).await?;
     let of = match args.secret {
         Secret::JoinTokens => Some(Rotatable::JoinTokens),
@@ -70,10 +76,11 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         Secret::Ca => Some(Rotatable::Ca),
         Secret::CloudCredentials => None,
     };
-    let (published, stage) = match of {
+    let (pointer, stage) = match of {
         Some(of) => rotator.rotate(of).await?,
         None => (rotator.replace_credentials().await?, Stage::Used),
     };
+    let credentials = if of.is_none() { rotator.operator.lasting_credentials().names() } else { Vec::new() };
 
     let name = of.map_or("cloud-credentials", Rotatable::as_str);
     let (user_data, mut next) = consequences(of, stage);
@@ -84,13 +91,13 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         .then(|| format!("make the user-data of {} anew, for new machines", user_data.join(" and ")));
     let waiting = args.no_wait.then(|| "wait until `keelson rollout` says done, with no node left out".to_owned());
     let next: Vec<_> = waiting.into_iter().chain(remake).chain(next).collect();
-    let pointer = &published.pointer;
     let result = json!({
         "secret": name, "stage": stage, "revision": pointer.revision, "sequence": pointer.sequence,
-        "newUserData": user_data, "next": next,
+        "credentials": credentials, "newUserData": user_data, "next": next,
     });
     output.print(&result, || {
-        let steps: String = next.iter().map(|step| format!("  next: {step}\n")).collect();
+        let given = credentials.iter().map(|name| format!("  the masters get {name}\n"));
+        let steps: String = given.chain(next.iter().map(|step| format!("  next: {step}\n"))).collect();
         format!("{name}: {} (revision {})\n{steps}", in_words(stage), pointer.revision.short())
     })
 }
@@ -115,48 +122,47 @@ impl<'a> Rotator<'a> {
             }
             _ => file.read(&operator.spec.name)?,
         };
-        Ok(Self { args, operator: operator.with(secrets), file, store, recovery })
+        let consent = Consent { allowed: args.allow.clone(), ..Consent::default() };
+        let author = Folder::of(&args.cluster.file).author()?;
+        Ok(Self { args, operator: operator.with(secrets), file, store, recovery, author, consent })
     }
 
-    async fn rotate(&mut self, of: Rotatable) -> Result<(Published, Stage)> {
+    async fn rotate(&mut self, of: Rotatable) -> Result<(Pointer, Stage)> {
         // Refuses the wrong secret before any waiting.
         self.operator.secrets.clone().advance(of)?;
-        let mut stage =
-            self.operator.secrets.rotation.filter(|rotation| rotation.of == of).map(|rotation| rotation.stage);
-        let view = self.check_pointer().await?;
-        let mut published = self.publish(false).await?;
-        let has_it = |view: View| view.sequence == published.pointer.sequence && is_everywhere(&view);
-        let had_spread = !published.changed && view.is_none_or(has_it);
-        if !had_spread {
-            self.spread(&published, stage.is_some()).await?;
-        }
+        let (store, recovery) = (self.store.as_ref(), self.recovery.as_ref());
+        let stages = Stages { store, of, recovery, author: self.author, consent: &self.consent };
+        let begun = self.operator.secrets.rotation.filter(|rotation| rotation.of == of).map(|rotation| rotation.stage);
         // The operator has work to do between two stages of a CA.
         let is_stepwise = of == Rotatable::Ca || self.args.no_wait;
-        let mut has_stepped = stage.is_some() && !had_spread;
-        let stage = loop {
-            match stage {
-                Some(stage) if stage == Stage::Retired || (is_stepwise && has_stepped) => break stage,
-                _ => has_stepped = true,
+        if let Some(pointer) = stages.published(&self.operator.secrets).await?.filter(|_| !self.args.no_wait) {
+            let view = Watcher::of(&self.operator, &self.args.watch).view().await?;
+            if !(view.is_of(&pointer) && view.is_everywhere()) {
+                self.spread(&pointer, begun.is_some()).await?;
+                if let Some(stage) = begun.filter(|stage| is_stepwise && *stage != Stage::Retired) {
+                    return Ok((pointer, stage));
+                }
             }
-            let next = self.operator.secrets.advance(of)?;
-            self.file.write(&self.operator.secrets)?;
-            published = self.publish(false).await?;
-            tracing::info!("published revision {}, in which {}", published.pointer.revision.short(), in_words(next));
-            self.spread(&published, true).await?;
-            stage = Some(next);
-        };
-        if stage == Stage::Retired {
-            if of == Rotatable::SealingKey {
-                state::delete_sealed_but(self.store.as_ref(), published.revision.sealed).await?;
-            }
-            self.operator.secrets.rotation = None;
-            self.file.write(&self.operator.secrets)?;
         }
-        Ok((published, stage))
+        loop {
+            let (answer, file) = (self.ask().await?, &self.file);
+            let (pointer, stage) =
+                stages.publish(&mut self.operator.secrets, answer, async |next| file.write(next)).await?;
+            tracing::info!("published revision {}, in which {}", pointer.revision.short(), in_words(stage));
+            self.spread(&pointer, true).await?;
+            if stage == Stage::Retired {
+                stages.end(&mut self.operator.secrets).await?;
+                self.file.write(&self.operator.secrets)?;
+            }
+            if stage == Stage::Retired || is_stepwise {
+                return Ok((pointer, stage));
+            }
+        }
     }
 
-    async fn replace_credentials(&self) -> Result<Published> {
-        if self.operator.lasting_credentials().is_none() && self.operator.s3.is_none() {
+    async fn replace_credentials(&self) -> Result<Pointer> {
+        let (secrets, credentials) = (&self.operator.secrets, self.operator.lasting_credentials());
+        if credentials.names().is_empty() {
             return Err(Error::invalid(
                 "no password, application credential or S3 key was given that this cluster uses",
             )
@@ -165,71 +171,36 @@ impl<'a> Rotator<'a> {
         if let Some(session) = self.operator.session()? {
             session.project().await?;
         }
-        self.check_pointer().await?;
-        let published = self.publish(true).await?;
-        if !published.changed {
+        let mut present = Present::read(self.store.as_ref(), secrets, &self.consent).await?;
+        present.required()?;
+        present.hear(self.ask().await?);
+        let signing = self.recovery.as_ref().map(|recovery| recovery.signing_for(secrets)).transpose()?;
+        let (change, secrets) = (Change::Credentials(credentials), signing.as_ref().unwrap_or(secrets));
+        let proposal = Draft { change, secrets, author: self.author, consent: &self.consent }.review(&present).await?;
+        if !proposal.is_news() {
             tracing::warn!("these credentials were published already");
         }
-        self.spread(&published, published.changed).await.map(|()| published)
+        let is_own = proposal.is_news() || present.head.entry.as_ref().and_then(Entry::command) == Some(Writer::Rotate);
+        let pointer = proposal.write().await?;
+        self.spread(&pointer, is_own).await.map(|()| pointer)
     }
 
-    /// The published spec goes out again, and not cluster.yaml, which may hold unfinished work.
-    async fn publish(&self, with_credentials: bool) -> Result<Published> {
-        let (operator, store) = (&self.operator, self.store.as_ref());
-        let signing = self.recovery.as_ref().map(|recovery| recovery.signing_for(&operator.secrets)).transpose()?;
-        let draft = |spec| Draft {
-            secrets: signing.as_ref().unwrap_or(&operator.secrets),
-            openstack: operator.lasting_credentials().filter(|_| with_credentials),
-            s3: operator.s3.clone().filter(|_| with_credentials),
-            checks_versions: false,
-            ..operator.draft(spec)
-        };
-        let (_, revision) = draft(&operator.spec).check_store(store).await?;
-        let unpublished = || {
-            Error::invalid(format!("no whole revision is published in {}", store.describe()))
-                .fix("run `keelson publish`")
-        };
-        let spec = revision.ok_or_else(unpublished)?.spec;
-        state::publish(store, draft(&spec)).await
-    }
-
-    /// An old pointer that somebody has put back must not be signed anew. Returns the rollout, unless `--no-wait`.
-    async fn check_pointer(&self) -> Result<Option<View>> {
-        let view = match self.args.no_wait {
-            true => None,
-            false => Some(Watcher::of(&self.operator, &self.args.watch).await?.view().await?),
-        };
-        let store = self.store.as_ref();
-        let claimed = History::open(store, &self.operator.secrets).await?.highest_sequence();
-        let seen = view.as_ref().map_or(0, |view| view.sequence).max(claimed);
-        match Pointer::read(store).await? {
-            Some(pointer) if pointer.sequence < seen => {
-                let message =
-                    format!("the published pointer has sequence {}, and there has been a {seen}", pointer.sequence);
-                Err(Error::lasting(message)
-                    .fix(format!("run `keelson publish --sequence-above {seen}`, and then this again")))
-            }
-            _ => Ok(view),
+    /// Unless `--no-wait`, nothing is written while the API cannot be reached.
+    async fn ask(&self) -> Result<Answer> {
+        if self.args.no_wait {
+            return Ok(Answer::Unasked);
         }
+        Ok(Answer::Told(Watcher::of(&self.operator, &self.args.watch).view().await?.record.map(Box::new)))
     }
 
     /// A node that misses a stage is locked out, so none may be left out. Only its own revisions does it start.
-    async fn spread(&self, published: &Published, is_own: bool) -> Result<()> {
+    async fn spread(&self, pointer: &Pointer, is_own: bool) -> Result<()> {
         if self.args.no_wait {
             return Ok(());
         }
-        let mut watcher = Watcher::of(&self.operator, &self.args.watch).await?;
-        if is_own {
-            watcher.give(Command::Start).await?;
-        }
-        let view = watcher.until(published.pointer.sequence, is_everywhere).await;
-        let view = view.map_err(|error| error.fix("bring every node up, or delete its Node; then run this again"))?;
-        verdict(&view)
+        let awaited = Awaited::Revision { pointer, starts: is_own };
+        Watcher::of(&self.operator, &self.args.watch).until_everywhere(awaited).await
     }
-}
-
-fn is_everywhere(view: &View) -> bool {
-    view.state == State::Done && view.left_out.is_empty()
 }
 
 fn in_words(stage: Stage) -> &'static str {

@@ -4,14 +4,15 @@ use serde_json::json;
 use url::Url;
 
 use super::Output;
+use super::folder::Folder;
 use super::operator::{ClusterArgs, Operator, StateArg};
-use crate::base::{Error, FormatField, Result};
+use crate::base::{Code, Error, FormatField, Result};
 use crate::boot::{AgentSource, BootConfig, Format, Privilege, user_data};
 use crate::host::own_digest;
 use crate::node::network_policy;
 use crate::openstack::HOW_TO_GIVE_CREDENTIALS;
 use crate::spec::{Arch, AssetName, Cloud, Cluster, Download, Role};
-use crate::state::agent_key;
+use crate::state::{Sealed, agent_key};
 use crate::store::StoreUrl;
 
 #[derive(clap::Args)]
@@ -57,7 +58,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         join_port: spec.ports.join,
         network: network_policy(spec, secrets.proxy.as_ref()),
         privilege: match role {
-            Role::ControlPlane => masters_privilege(&operator, &state)?,
+            Role::ControlPlane => masters_privilege(&operator, &state, &Folder::of(&args.cluster.file)).await?,
             Role::Worker => workers_privilege(&operator, &args.group)?,
         },
     };
@@ -93,19 +94,36 @@ fn etcd_member(spec: &Cluster, role: Role, named: Option<&str>) -> Result<Option
     }
 }
 
-fn masters_privilege(operator: &Operator, state: &StoreUrl) -> Result<Privilege> {
-    let openstack = operator.lasting_credentials();
-    if state.is_swift() && operator.openstack.is_some() && openstack.is_none() {
+/// With the masters' published credentials. The shell's may be a person's, and serve only where there are none.
+async fn masters_privilege(operator: &Operator, state: &StoreUrl, folder: &Folder) -> Result<Privilege> {
+    // Opening the store makes no request, but fails if its credentials are missing.
+    let (store, secrets) = (operator.store(state)?, &operator.secrets);
+    let mut published = None;
+    if (operator.openstack.is_some() || operator.s3.is_some()) && !folder.is_new(&secrets.id) {
+        let reading = async {
+            let sealed = Sealed::published(store.as_ref(), secrets).await?;
+            sealed.ok_or_else(|| {
+                Error::invalid(format!("nothing is published in {}", store.describe()))
+                    .fix("check --state and the project of your credentials, or run `keelson publish` first")
+                    .code(Code::EmptyStore)
+            })
+        };
+        published = Some(reading.await.map_err(|error| error.context("the masters' credentials cannot be read"))?);
+    }
+    let (openstack, s3) = published.map(|sealed| (sealed.openstack, sealed.s3)).unwrap_or_default();
+    let mut own = operator.lasting_credentials();
+    own.openstack.take_if(|_| openstack.is_some());
+    own.s3.take_if(|_| s3.is_some());
+    own.names().iter().for_each(|name| tracing::info!("none are published, so this user-data holds {name}"));
+
+    // Those of the backups' store come with each revision.
+    let openstack = openstack.filter(|_| operator.openstack.is_some()).or(own.openstack);
+    if state.is_swift() && openstack.is_none() {
         return Err(Error::invalid("a token would expire before a master could use it to read the store")
             .fix(format!("use an application credential or a password: {HOW_TO_GIVE_CREDENTIALS}")));
     }
-    // Opening the store makes no request, but fails if its credentials are missing.
-    operator.store(state)?;
-    Ok(Privilege::ControlPlane {
-        sealing_keys: operator.secrets.sealing_keys.clone(),
-        openstack,
-        s3: operator.s3.clone(),
-    })
+    let s3 = s3.filter(|_| state.is_s3()).or(own.s3);
+    Ok(Privilege::ControlPlane { sealing_keys: secrets.sealing_keys.clone(), openstack, s3 })
 }
 
 fn workers_privilege(operator: &Operator, group: &str) -> Result<Privilege> {

@@ -2,17 +2,22 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::api::{self, Server};
+use super::api;
 use super::operator::Operator;
-use crate::base::{Error, Result};
+use crate::base::{Code, Error, Result};
 use crate::kube::Kube;
-use crate::rollout::{Command, State, View};
+use crate::rollout::{self, Command, NodeState, State, View};
+use crate::state::{Answer, Pointer};
 
 const POLL: Duration = Duration::from_secs(1);
 /// The conductor looks every five seconds, and another takes over from it in thirty.
-const CONDUCTOR_PATIENCE: Duration = Duration::from_secs(60);
+const CONDUCTOR_PATIENCE: Duration = Duration::from_secs(90);
+/// For a new machine that a finished rollout has left out, and that takes the revision by itself.
+const BOOT_PATIENCE: Duration = Duration::from_mins(5);
+/// Publishing must work where the API cannot be reached.
+const QUESTION_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct WatchArgs {
@@ -24,91 +29,217 @@ pub struct WatchArgs {
     timeout: Duration,
 }
 
+#[derive(Clone, Copy)]
+pub enum Awaited<'a> {
+    /// Whichever is published.
+    Newest,
+    /// With `starts`, its rollout is started if it is paused, or tried again if it has halted before.
+    Revision { pointer: &'a Pointer, starts: bool },
+}
+
 pub struct Watcher<'a> {
     /// `None` on a master, whose proxy finds the API.
-    way: Option<(&'a Operator, Vec<Server>)>,
+    operator: Option<&'a Operator>,
+    args: &'a WatchArgs,
     kube: Option<Kube>,
-    timeout: Duration,
+    last_view: Option<View>,
+}
+
+/// What one look at a rollout means to a command that waits.
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    Everywhere,
+    GoesOn,
+    /// It fails with this error, if it stays so for this long.
+    Doubtful(Error, Duration),
 }
 
 impl<'a> Watcher<'a> {
-    pub async fn of(operator: &'a Operator, args: &WatchArgs) -> Result<Self> {
-        let servers = match &args.server {
-            Some(server) => vec![(String::new(), api::given_server(server, operator.spec.ports.api)?)],
-            None => api::candidates(operator).await?,
-        };
-        Ok(Self { way: Some((operator, servers)), kube: None, timeout: args.timeout })
+    pub fn of(operator: &'a Operator, args: &'a WatchArgs) -> Self {
+        Self { operator: Some(operator), args, kube: None, last_view: None }
     }
 
-    pub fn on_master(kube: Kube, args: &WatchArgs) -> Self {
-        Self { way: None, kube: Some(kube), timeout: args.timeout }
+    pub fn on_master(kube: Kube, args: &'a WatchArgs) -> Self {
+        Self { operator: None, args, kube: Some(kube), last_view: None }
     }
 
-    async fn kube(&mut self) -> Result<&Kube> {
-        if let (None, Some((operator, servers))) = (&self.kube, &self.way) {
-            self.kube = Some(api::connect(operator, servers).await?);
+    pub fn last_view(&self) -> Option<&View> {
+        self.last_view.as_ref()
+    }
+
+    /// The addresses are sought anew each time, since masters come and go.
+    async fn kube(&mut self) -> Result<Kube> {
+        if let (None, Some(operator)) = (&self.kube, self.operator) {
+            self.kube = Some(api::connect(operator, self.args.server.as_deref()).await?);
         }
-        self.kube.as_ref().ok_or_else(|| Error::invalid("no address of the API is known"))
+        self.kube.clone().ok_or_else(|| Error::invalid("no address of the API is known"))
+    }
+
+    fn forget_if_failed<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        self.kube.take_if(|_| outcome.is_err() && self.operator.is_some());
+        outcome
     }
 
     pub async fn give(&mut self, command: Command) -> Result<()> {
-        command.give(self.kube().await?).await
+        let outcome = command.give(&self.kube().await?).await;
+        self.forget_if_failed(outcome)
     }
 
     async fn look(&mut self) -> Result<Option<View>> {
-        let view = View::read(self.kube().await?).await;
-        self.kube.take_if(|_| view.is_err() && self.way.is_some());
-        view
+        let view = View::read(&self.kube().await?).await;
+        self.last_view = view.clone().unwrap_or_default().or(self.last_view.take());
+        self.forget_if_failed(view)
+    }
+
+    /// Asks briefly which revision has settled.
+    pub async fn ask(&mut self) -> Result<Answer> {
+        match timeout(QUESTION_LIMIT, async { rollout::settled_on_board(&self.kube().await?).await }).await {
+            Ok(Ok(settled)) => Ok(Answer::Told(settled.map(Box::new))),
+            Ok(Err(error)) if error.code == Some(Code::NoAddress) => Ok(Answer::Unasked),
+            Ok(Err(error)) if !error.is_passing() => Err(error),
+            _ => Ok(Answer::Silence),
+        }
     }
 
     /// As it is now.
     pub async fn view(&mut self) -> Result<View> {
-        let deadline = Instant::now() + CONDUCTOR_PATIENCE.min(self.timeout);
+        let deadline = Instant::now() + CONDUCTOR_PATIENCE.min(self.args.timeout);
         loop {
             match self.look().await? {
                 Some(view) => return Ok(view),
-                None if Instant::now() > deadline => return Err(no_conductor()),
+                None if Instant::now() > deadline => return Err(no_conductor().code(Code::Timeout)),
                 None => sleep(POLL).await,
             }
         }
     }
 
-    /// Tells each change, until the rollout of `sequence` or of a later one has halted, or `is_enough`.
-    pub async fn until(&mut self, sequence: u64, is_enough: impl Fn(&View) -> bool) -> Result<View> {
-        let (deadline, mut told) = (Instant::now() + self.timeout, Vec::new());
+    /// Tells each change, and succeeds only once every node is on the awaited revision.
+    pub async fn until_everywhere(&mut self, awaited: Awaited<'_>) -> Result<()> {
+        let mut waits_for = no_conductor();
+        let limit = self.args.timeout;
+        let outcome = timeout(limit.max(POLL), self.follow(awaited, &mut waits_for)).await;
+        outcome.unwrap_or_else(|_| {
+            Err(waits_for
+                .context(format_args!("gave up after {}", humantime::format_duration(limit)))
+                .code(Code::Timeout))
+        })
+    }
+
+    async fn follow(&mut self, awaited: Awaited<'_>, waits_for: &mut Error) -> Result<()> {
+        let (mut told, mut doubted_since) = (Vec::new(), None::<(Option<Code>, Instant)>);
+        let mut command = match awaited {
+            // That has the conductor read the store at once, so that what was just published is meant.
+            Awaited::Newest => Some(Command::Look),
+            Awaited::Revision { starts, .. } => starts.then_some(Command::Start),
+        };
         loop {
-            let (lines, waits_for) = match self.look().await {
+            let (lines, verdict) = match self.look_after(&mut command, awaited).await {
                 Err(error) if !error.is_passing() => return Err(error),
-                Err(error) => (None, error),
-                Ok(Some(view)) if view.sequence >= sequence => {
-                    let lines = lines_of(&view);
-                    if is_enough(&view) || (view.state == State::Halted && !view.is_busy()) {
-                        lines.iter().filter(|line| !told.contains(*line)).for_each(|line| tracing::info!("{line}"));
-                        return Ok(view);
-                    }
-                    (Some(lines), Error::passing("the rollout goes on").fix("`keelson rollout` shows it"))
+                Ok(Some(view)) => (Some(lines_of(&view)), judge(&view, awaited)),
+                unseen => {
+                    *waits_for = unseen.err().unwrap_or_else(no_conductor);
+                    (None, Verdict::GoesOn)
                 }
-                Ok(_) => (None, no_conductor()),
             };
+            if lines.is_some() {
+                let reason = self.last_view.as_ref().map(|view| format!("{}: {}", view.state.as_str(), view.reason));
+                let message = format!("the rollout is {}", reason.unwrap_or_default().trim_end_matches([':', ' ']));
+                *waits_for = Error::passing(message).fix("`keelson rollout` shows it");
+            }
             // What nodes were last doing is not told again after a gap.
             let lines =
                 lines.unwrap_or_else(|| [told.clone(), vec![format!("waiting: {}", waits_for.message)]].concat());
             lines.iter().filter(|line| !told.contains(*line)).for_each(|line| tracing::info!("{line}"));
             told = lines;
             told.dedup();
-            if Instant::now() > deadline {
-                return Err(
-                    waits_for.context(format_args!("gave up after {}", humantime::format_duration(self.timeout)))
-                );
+            match verdict {
+                Verdict::Everywhere => return Ok(()),
+                Verdict::GoesOn => doubted_since = None,
+                Verdict::Doubtful(error, patience) => {
+                    doubted_since.take_if(|(code, _)| *code != error.code);
+                    if doubted_since.get_or_insert((error.code, Instant::now())).1.elapsed() >= patience {
+                        return Err(error);
+                    }
+                    *waits_for = error;
+                }
             }
             sleep(POLL).await;
         }
     }
+
+    /// Gives the command first. A start waits for the awaited revision, since it must start no other.
+    async fn look_after(&mut self, command: &mut Option<Command>, awaited: Awaited<'_>) -> Result<Option<View>> {
+        if let (Some(_), Awaited::Revision { pointer, .. }) = (&command, awaited) {
+            match self.look().await? {
+                Some(view) if view.is_of(pointer) && matches!(view.state, State::Paused | State::Halted) => {}
+                view => {
+                    command.take_if(|_| view.as_ref().is_some_and(|view| view.is_of(pointer)));
+                    return Ok(view);
+                }
+            }
+        }
+        if let Some(given) = *command {
+            self.give(given).await?;
+            *command = None;
+        }
+        self.look().await
+    }
 }
 
 fn no_conductor() -> Error {
-    Error::passing("no master has taken it up yet")
-        .fix("see `keelson status` on the masters; a keelson from before rollouts needs `keelson up`")
+    Error::passing("no master has taken it up yet").fix("see `keelson status` on the masters")
+}
+
+fn judge(view: &View, awaited: Awaited<'_>) -> Verdict {
+    let at_once = |error: Error, code| Verdict::Doubtful(error.code(code), Duration::ZERO);
+    let (theirs, unread) = (view.revision.short(), view.unread.as_deref());
+    match awaited {
+        Awaited::Revision { pointer, .. } if view.sequence < pointer.sequence => {
+            let cause = unread.map(|cause| format!(": {cause}")).unwrap_or_default();
+            let error =
+                Error::lasting(format!("the masters have not seen revision {}{cause}", pointer.revision.short()))
+                    .fix("check that --state is the store that the masters read, and see `keelson status` on them");
+            return Verdict::Doubtful(error.code(Code::Timeout), CONDUCTOR_PATIENCE);
+        }
+        Awaited::Revision { pointer, .. } if view.revision != pointer.revision => {
+            let message = format!(
+                "the cluster is rolling out revision {theirs} (sequence {}), and not {}",
+                view.sequence,
+                pointer.revision.short()
+            );
+            let fix = "if `keelson revisions` lists it, `keelson rollout wait` follows it; if not, --state is \
+                       another store than the one that the masters read";
+            return at_once(Error::lasting(message).fix(fix), Code::Superseded);
+        }
+        Awaited::Newest if let (Some(cause), State::Done) = (unread, view.state) => {
+            let error =
+                Error::lasting(format!("the masters cannot tell whether {theirs} is the newest revision: {cause}"));
+            return Verdict::Doubtful(
+                error.fix("see `keelson status` on them").code(Code::Timeout),
+                CONDUCTOR_PATIENCE,
+            );
+        }
+        _ => {}
+    }
+    match view.state {
+        State::Halted if !view.is_busy() => at_once(
+            Error::lasting(format!("the rollout has halted, since {}", view.reason))
+                .fix("publish a better revision, or `keelson rollback`; `keelson rollout start` tries this one again"),
+            Code::Halted,
+        ),
+        State::Done if view.is_everywhere() => Verdict::Everywhere,
+        State::Done => {
+            let behind: Vec<_> = view.nodes.iter().filter(|node| !view.has_reached(node)).collect();
+            let names: Vec<_> = behind.iter().map(|node| format!("{} ({})", node.name, node.state.as_str())).collect();
+            let error = Error::lasting(format!("revision {theirs} has not reached {}", names.join(", "))).fix(
+                "bring each up, and it takes its turn; if one is gone for good, `kubectl delete node` it. \
+                 Then run this again",
+            );
+            let is_off = behind.iter().all(|node| node.state == NodeState::Silent);
+            Verdict::Doubtful(error.code(Code::Incomplete), if is_off { Duration::ZERO } else { BOOT_PATIENCE })
+        }
+        _ => Verdict::GoesOn,
+    }
 }
 
 fn lines_of(view: &View) -> Vec<String> {
@@ -116,21 +247,8 @@ fn lines_of(view: &View) -> Vec<String> {
         "" => format!("{subject}: {state}"),
         _ => format!("{subject}: {state}: {reason}"),
     };
-    let nodes =
-        view.nodes.iter().filter(|node| node.state != "waiting").map(|node| line(&node.name, node.state, &node.reason));
+    let nodes = view.nodes.iter().filter(|node| node.state != NodeState::Waiting);
     let hindrance =
         (!view.reason.is_empty() && view.failure.is_none()).then(|| line("rollout", view.state.as_str(), &view.reason));
-    nodes.chain(hindrance).collect()
-}
-
-/// What a command that has waited makes of the end.
-pub fn verdict(view: &View) -> Result<()> {
-    if view.state == State::Halted {
-        return Err(Error::lasting(format!("the rollout has halted, since {}", view.reason))
-            .fix("publish a better revision, or `keelson rollback`; `keelson rollout start` tries this one again"));
-    }
-    if !view.left_out.is_empty() {
-        tracing::warn!("not updated, as they are silent or not ready: {}", view.left_out.join(", "));
-    }
-    Ok(())
+    nodes.map(|node| line(&node.name, node.state.as_str(), &node.reason)).chain(hindrance).collect()
 }

@@ -20,7 +20,7 @@ use crate::kube::Kube;
 use crate::node::{Access, Known, Sessions, own_boot_config};
 use crate::plan::paths::STATE;
 use crate::spec::Cloud;
-use crate::{addons, backup, pods, rollout};
+use crate::{backup, pods, rollout};
 
 /// The files that a run writes together are looked at once.
 const POLL: Duration = Duration::from_millis(200);
@@ -192,7 +192,7 @@ async fn as_master(
         outcome = on_openstack => outcome,
         never = etcd::heed_restores(root, desired, &known.identity, &access) => Ok(never),
         never = backup::schedule::keep(root, desired, &access) => Ok(never),
-        never = rollout::conduct(root, known, &access, &kube, gossip) => Ok(never),
-        never = addons::keep(root, desired, &access, &kube, &known.identity.name) => Ok(never),
+        never = rollout::conduct(root, known, sessions, &access, &kube, gossip) => Ok(never),
+        never = rollout::keep_copy(root, desired, &kube) => Ok(never),
     }
 }

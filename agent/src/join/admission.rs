@@ -2,103 +2,91 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use keelson_gossip::PublicKey;
-use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{Instant, timeout};
+use tokio::sync::Semaphore;
 use url::Url;
 
 use super::grant::certify_for_gossip;
 use super::pass::{self, Caller};
 use super::protocol::{JoinRequest, JoinResponse, LeaveRequest};
+use super::revisions::Revisions;
 use crate::base::{Error, Result, Secret};
 use crate::etcd::{self, Witness};
 use crate::host::Root;
-use crate::kube::{self, Kube, Registration};
+use crate::kube::{self, Kube, Marker, Registration};
 use crate::node::{Access, Desired, Sessions};
 use crate::openstack::{CLUSTER_TAG, GROUP_TAG, Server, Service};
+use crate::pki::CaName;
 use crate::plan::NodeProfiles;
 use crate::spec::{self, Cloud, Cluster, Role};
-use crate::state::{POINTER_KEY, Pointer, Sealed};
+use crate::state::{POINTER_KEY, Pointer, RENEW, Sealed};
 
-/// However many workers ask, the store is asked at most this often.
-const FRESHNESS: Duration = Duration::from_secs(1);
 const JOINS_AT_ONCE: usize = 8;
-const STORE_PATIENCE: Duration = Duration::from_secs(5);
 /// In a serving certificate these would let a worker pose as the API server.
 const RESERVED_NAMES: [&str; 2] = ["kubernetes", "localhost"];
 
 pub struct Admission {
     root: Root,
-    sessions: Sessions,
     kube: Kube,
     pub(super) witness: Witness,
-    /// The newest revision seen, and when the store was last asked.
-    newest: Mutex<(Arc<Desired>, Option<Instant>)>,
+    pub(super) revisions: Revisions,
     /// Joins queue here, so that a whole group booting at once is no storm for Nova or the API.
     turns: Semaphore,
+}
+
+/// The revisions by which one request is answered.
+pub(super) struct Answering {
+    /// The one that a new machine of its group boots on.
+    pub first: Arc<Desired>,
+    pub newest: Arc<Desired>,
 }
 
 impl Admission {
     pub fn new(root: &Root, desired: Desired, sessions: &Sessions) -> Result<Self> {
         let kube = Kube::as_master(&desired.revision, &secrets_of(&desired)?.keys)?;
         let witness = Witness::new(root, &desired);
-        let newest = Mutex::new((Arc::new(desired), None));
-        Ok(Self {
-            root: root.clone(),
-            sessions: sessions.clone(),
-            kube,
-            witness,
-            newest,
-            turns: Semaphore::new(JOINS_AT_ONCE),
-        })
+        let revisions = Revisions::new(root, desired, sessions);
+        Ok(Self { root: root.clone(), kube, witness, revisions, turns: Semaphore::new(JOINS_AT_ONCE) })
     }
 
-    /// The newest revision, so that a new group can join; while the store is down, the last one seen.
-    pub(super) async fn newest(&self) -> Arc<Desired> {
-        let mut newest = self.newest.lock().await;
-        if newest.1.is_none_or(|asked| asked.elapsed() > FRESHNESS) {
-            match timeout(STORE_PATIENCE, self.fetch_after(&newest.0)).await {
-                Ok(Ok(desired)) => newest.0 = Arc::new(desired),
-                Ok(Err(error)) => tracing::debug!("workers get the revision at hand: {}", error.message),
-                Err(_) => tracing::debug!("workers get the revision at hand: the store is slow"),
-            }
-            newest.1 = Some(Instant::now());
+    /// Returns the worker's revision, for its passwords and labels, and the one for its keys: never one from before
+    /// `first`, whose keys may have been retired.
+    async fn revisions_for(&self, known: &Answering, request: &JoinRequest) -> Result<[Arc<Desired>; 2]> {
+        let Answering { first, newest } = known;
+        let (theirs, ours) = (request.sequence, first.pointer.sequence);
+        // A node that has joined before may stay on its revision. A new one must not begin on a replayed pointer,
+        // nor on a revision that is still on trial.
+        if request.is_first && theirs < ours {
+            let message = format!("the node's pointer has sequence {theirs}, older than the master's {ours}");
+            return Err(Error::passing(message).fix(Pointer::fix_for_older_than(ours)));
         }
-        newest.0.clone()
-    }
-
-    async fn fetch_after(&self, last: &Desired) -> Result<Desired> {
-        let anchor = Desired::anchor(&last.boot, Some(last), last.pointer.sequence);
-        Desired::newest(&self.root, &last.boot, &anchor, self.access(last)?.store.as_slice()).await
-    }
-
-    pub(super) fn access(&self, desired: &Desired) -> Result<Access> {
-        Access::under(desired, None, &self.sessions)
+        if request.is_first && theirs > ours && !Arc::ptr_eq(first, newest) {
+            let message = format!("the node has sequence {theirs}, and the cluster has settled on {ours}");
+            return Err(Error::passing(message).fix("it takes the settled revision by itself; see `keelson rollout`"));
+        }
+        let own = match self.revisions.named(request.pointer.as_ref(), theirs, newest).await {
+            Err(error) if theirs > ours => return Err(error),
+            named => named.unwrap_or_default().unwrap_or_else(|| first.clone()),
+        };
+        let keys = if own.pointer.sequence < ours { first.clone() } else { own.clone() };
+        Ok([own, keys])
     }
 
     /// `group` has been shown by a token or a pass; `source` is where the request comes from.
     pub(super) async fn admit(
         &self,
-        desired: &Desired,
+        known: &Answering,
         group_name: &str,
         caller: &Caller,
         source: IpAddr,
         request: JoinRequest,
     ) -> Result<JoinResponse> {
-        let (spec, sealed) = (&desired.revision.spec, secrets_of(desired)?);
-        let group = spec.groups.get(group_name).ok_or_else(wrong_token)?;
-        check_request(spec, source, &request)?;
+        check_request(&known.first.revision.spec, source, &request)?;
         self.check_pass(caller, group_name, &request.name, &request.instance_id).await?;
-        // A node that has joined before may stay on its revision; a new one must not begin on a replayed pointer.
-        if request.is_first && request.sequence < desired.pointer.sequence {
-            let (theirs, ours) = (request.sequence, desired.pointer.sequence);
-            return Err(Error::passing(format!(
-                "the node's pointer has sequence {theirs}, older than the master's {ours}"
-            ))
-            .fix(Pointer::fix_for_older_than(ours)));
-        }
+        let [own, desired] = &self.revisions_for(known, &request).await?;
+        let (spec, sealed) = (&desired.revision.spec, secrets_of(desired)?);
+        let group = own.revision.spec.groups.get(group_name).ok_or_else(wrong_token)?;
         let gossip_key =
             PublicKey::from_base64(&request.gossip_key).map_err(|_| Error::invalid("the gossip key cannot be read"))?;
         let [client, server, proxy] = NodeProfiles::new(&request.name, &request.addresses).into_array();
@@ -107,7 +95,7 @@ impl Admission {
         let certificates = [certify(&client, client_key)?, certify(&server, server_key)?, certify(&proxy, proxy_key)?];
 
         let _turn = self.turns.acquire().await;
-        let access = self.access(desired)?;
+        let access = self.revisions.access()?;
         if names_in_use(desired, &access).await.contains(&request.name) {
             return Err(Error::lasting(format!(
                 "{} cannot be a node's name: the cluster calls a server so",
@@ -137,14 +125,14 @@ impl Admission {
             registration.zone = server.and_then(|server| server.zone);
         }
         self.kube.is_ready().await.map_err(|_| Error::passing("its API server is not ready yet"))?;
-        registration.apply(&self.kube, access.cloud.as_ref()).await?;
+        registration.apply(&self.kube, access.cloud.as_ref(), &Marker::new(desired.authorities(CaName::Etcd))).await?;
 
         tracing::info!("{name} ({source}) has joined the group {group_name}");
         Ok(JoinResponse {
             certificates,
             gossip_certificate: certify_for_gossip(&sealed.keys, &spec.name, name, Role::Worker, &gossip_key)?,
             gossip_keys: sealed.keys.gossip_keys.clone(),
-            logins: sealed.logins.clone(),
+            logins: secrets_of(own)?.logins.clone(),
             pass: Some(pass::issue(desired, group_name, name, instance_id)),
             epoch: self.epoch(),
         })
@@ -203,7 +191,7 @@ pub(super) fn identify(desired: &Desired, group: &str, token: &Secret, pass: &st
 
 fn wrong_token() -> Error {
     Error::lasting("the join token is refused: it is not that of a published group of workers, or has been rotated")
-        .fix("publish the group, and make this node's user-data again from the cluster's cluster.secrets")
+        .fix(format!("publish the group; if this machine predates a rotation, {RENEW}"))
 }
 
 fn secrets_of(desired: &Desired) -> Result<&Sealed> {

@@ -4,6 +4,8 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use keelson_gossip::NodeKey;
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
@@ -20,6 +22,7 @@ use crate::net::{self, Body};
 use crate::node::Desired;
 use crate::pki::{self, Issued, Validity};
 use crate::plan::NodeProfiles;
+use crate::state::Settled;
 use crate::store::Store;
 
 pub struct ControlPlane {
@@ -68,6 +71,7 @@ impl ControlPlane {
             instance_id: identity.instance_id.clone(),
             addresses: identity.addresses.clone(),
             sequence: desired.pointer.sequence,
+            pointer: Some(desired.pointer.clone()),
             is_first,
             public_keys: [pki::public_key_of(&keys[0])?, pki::public_key_of(&keys[1])?, pki::public_key_of(&keys[2])?],
             gossip_key: gossip_key.public().to_base64(),
@@ -93,6 +97,18 @@ impl ControlPlane {
             pass: answer.pass,
             epoch: answer.epoch,
         })
+    }
+
+    /// By the first master that knows of one.
+    pub async fn settled(&self) -> Option<Settled> {
+        let mut answers: FuturesUnordered<_> =
+            self.candidates().into_iter().map(|master| self.greeter.settled(master)).collect();
+        while let Some(answer) = answers.next().await {
+            if let Ok(Some(settled)) = answer {
+                return Some(settled);
+            }
+        }
+        None
     }
 
     /// That of etcd, by the first master that tells it.

@@ -4,14 +4,20 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, Response};
+use tokio::time::timeout;
 use url::Url;
 
 use super::protocol;
-use crate::base::{Error, Result};
-use crate::net;
+use crate::base::{Document, Error, Result};
+use crate::net::{self, Body};
+use crate::openstack::{CLUSTER_TAG, GROUP_TAG, Session};
 use crate::pki::tls;
+use crate::spec::{Cluster, Role};
+use crate::state::Settled;
 
 const HELLO_LIMIT: Duration = Duration::from_secs(5);
+/// For a question that a boot can do without.
+pub const BRIEF_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct Greeter {
     server_name: String,
@@ -29,6 +35,16 @@ impl Greeter {
         let request = self.request(master, None, Method::GET, protocol::HELLO)?;
         let sent = request.header("keelson-padding", "x".repeat(padding)).timeout(HELLO_LIMIT).send().await;
         net::Http::successful(sent.map_err(|cause| self.explain(master, &cause))?).await
+    }
+
+    /// The settled revision, if `master` knows of one. Its pointers are not verified.
+    pub async fn settled(&self, master: IpAddr) -> Result<Option<Settled>> {
+        let asking = async {
+            let answer = Body::from_response(self.hello(master, 0).await?);
+            let bytes = answer.read_all(Settled::SIZE_LIMIT, "a master's answer").await?;
+            (!bytes.is_empty()).then(|| Settled::from_json(&bytes, "a master's answer")).transpose()
+        };
+        timeout(BRIEF_LIMIT, asking).await.unwrap_or_else(|_| Err(Error::passing(format!("{master} is silent"))))
     }
 
     pub(super) fn request(
@@ -53,4 +69,17 @@ impl Greeter {
         let usual = || format!("check that the master is up, and that TCP port {} is open to it", self.port);
         Error::passing(error.message).fix(fix.unwrap_or_else(usual))
     }
+}
+
+/// The addresses of the servers that are tagged as this cluster's masters, floating before fixed.
+pub async fn masters_in_nova(cloud: &Session, spec: &Cluster) -> Result<Vec<IpAddr>> {
+    let masters = cloud.servers().await?.into_iter().filter(|server| {
+        let group = server.tag(GROUP_TAG).and_then(|group| spec.groups.get(&group));
+        server.tag(CLUSTER_TAG).as_ref() == Some(&spec.name)
+            && group.is_some_and(|group| group.role == Role::ControlPlane)
+    });
+    let mut addresses: Vec<_> =
+        masters.flat_map(|server| server.addresses).map(|address| (!address.floating, address.ip)).collect();
+    addresses.sort();
+    Ok(addresses.into_iter().map(|(_, address)| address).collect())
 }

@@ -3,7 +3,7 @@
 //! HTTP over TLS that is pinned to the cluster's CA. The path's first part is the protocol's version.
 //!
 //! ```text
-//! GET  /v1/hello        proves that this is a master, and tells etcd's epoch; needs no token
+//! GET  /v1/hello        proves that this is a master, and tells etcd's epoch and the settled revision; needs no token
 //! GET  /v1/store/KEY    the pointer, revisions and assets; never what is sealed
 //! GET  /v1/etcd/ASK     from another master: whether this one is blank
 //! POST /v1/join         public keys in, certificates out
@@ -19,12 +19,13 @@ mod limits;
 mod masters;
 mod pass;
 mod protocol;
+mod revisions;
 mod server;
 
 pub use admission::Admission;
 pub use client::ControlPlane;
 pub use grant::{GossipPass, Grant, reason_to_join};
-pub use greeting::Greeter;
+pub use greeting::{BRIEF_LIMIT, Greeter, masters_in_nova};
 pub use masters::{Masters, Unverified};
 pub use protocol::server_name;
 pub use server::serve;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::base::Secret;
-use crate::state::Logins;
+use crate::state::{Logins, Pointer};
 
 pub(super) const HELLO: &str = "/v1/hello";
 pub(super) const STORE: &str = "/v1/store/";
@@ -29,6 +29,9 @@ pub(super) struct JoinRequest {
     pub addresses: Vec<IpAddr>,
     /// Of the worker's pointer, so that a master can tell it of a stale one.
     pub sequence: u64,
+    /// Of the revision that it is to be answered from.
+    #[serde(default)]
+    pub pointer: Option<Pointer>,
     /// The worker has never joined before.
     pub is_first: bool,
     /// PEM, for kubelet's client and serving certificates and for kube-proxy's.

@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::admission::{Admission, identify};
+use super::admission::{Admission, Answering, identify};
 use super::limits::Limits;
 use super::protocol::{self, MESSAGE_LIMIT, Refusal};
 use crate::base::{Digest, Document, Error, Result, Secret};
@@ -79,7 +79,8 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
     let (head, body) = request.into_parts();
     let path = head.uri.path();
     if path == protocol::HELLO {
-        let mut hello = answer(StatusCode::OK, Vec::new());
+        let settled = admission.revisions.settled()?.map(|settled| settled.to_json());
+        let mut hello = answer(StatusCode::OK, settled.transpose()?.unwrap_or_default());
         hello.headers_mut().insert(protocol::EPOCH_HEADER, admission.epoch().into());
         return Ok(hello);
     }
@@ -88,8 +89,10 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
     }
     let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let (group, token) = (header(protocol::GROUP_HEADER), header(AUTHORIZATION.as_str()).trim_start_matches("Bearer "));
-    let desired = admission.newest().await;
-    let admitted = identify(&desired, group, &Secret::new(token), header(protocol::PASS_HEADER));
+    let (newest, pass) = (admission.revisions.newest().await, header(protocol::PASS_HEADER));
+    let known = Answering { first: admission.revisions.first_for(group, &newest).await?, newest };
+    let identify = |desired: &Desired| identify(desired, group, &Secret::new(token), pass);
+    let admitted = identify(&known.first).or_else(|_| identify(&known.newest));
     if (admitted.is_err() || head.method == Method::POST) && !limits.spend(source, Instant::now()) {
         return Err(Error::passing(format!("it has had too many requests from {source}")));
     }
@@ -99,7 +102,12 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
         let offset =
             header(RANGE.as_str()).strip_prefix("bytes=").and_then(|range| range.strip_suffix('-')?.parse().ok());
         admission.check_reader(&caller, group).await?;
-        return object(admission, &desired, key, offset.unwrap_or(0)).await;
+        if key == POINTER_KEY {
+            // A machine that has not joined is told only of the revision that it is to boot on.
+            let told = if pass.is_empty() { &known.first } else { &known.newest };
+            return Ok(answer(StatusCode::OK, told.pointer.to_json()?));
+        }
+        return object(admission, key, offset.unwrap_or(0)).await;
     }
     if head.method != Method::POST || ![protocol::JOIN, protocol::LEAVE].contains(&path) {
         return Err(Error::invalid("this master does not know that request").fix("run the same keelson on all nodes"));
@@ -113,7 +121,7 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
         return Ok(answer(StatusCode::OK, Vec::new()));
     }
     let request = serde_json::from_slice(&body).map_err(unreadable)?;
-    let granted = admission.admit(&desired, group, &caller, source, request).await.inspect_err(|error| {
+    let granted = admission.admit(&known, group, &caller, source, request).await.inspect_err(|error| {
         if !error.is_passing() {
             tracing::warn!("refused a join from {source}: {}", error.message);
         }
@@ -121,14 +129,13 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
     Ok(answer(StatusCode::OK, serde_json::to_vec(&granted).unwrap_or_default()))
 }
 
-async fn object(admission: &Admission, desired: &Desired, key: &str, offset: u64) -> Result<Answer> {
-    if key == POINTER_KEY {
-        return Ok(answer(StatusCode::OK, desired.pointer.to_json()?));
-    }
-    if key == Object::Revision(desired.pointer.revision).key() {
+async fn object(admission: &Admission, key: &str, offset: u64) -> Result<Answer> {
+    if let Some(digest) = digest_in(key).filter(|digest| key == Object::Revision(*digest).key())
+        && let Some(desired) = admission.revisions.at_hand(digest).await
+    {
         return Ok(answer(StatusCode::OK, desired.revision_bytes().to_vec()));
     }
-    let store = admission.access(desired)?.store.filter(|_| is_for_workers(key));
+    let store = admission.revisions.access()?.store.filter(|_| is_for_workers(key));
     let opened = match store {
         // The master's trouble with its store is, to the worker, something to wait out.
         Some(store) => store.open(key, offset).await.map_err(|error| Error::passing(error.message))?,
@@ -153,8 +160,12 @@ async fn object(admission: &Admission, desired: &Desired, key: &str, offset: u64
 
 /// Revisions and assets, spelled exactly so. Never what is sealed, nor anything else in the store.
 fn is_for_workers(key: &str) -> bool {
-    let digest = key.rsplit('/').next().and_then(|name| name.trim_end_matches(".json").parse::<Digest>().ok());
-    digest.is_some_and(|digest| key == Object::Revision(digest).key() || key == crate::assets::store_key(&digest))
+    digest_in(key)
+        .is_some_and(|digest| key == Object::Revision(digest).key() || key == crate::assets::store_key(&digest))
+}
+
+fn digest_in(key: &str) -> Option<Digest> {
+    key.rsplit('/').next()?.trim_end_matches(".json").parse().ok()
 }
 
 fn refuse(error: Error) -> Answer {

@@ -4,6 +4,7 @@ mod client;
 mod drain;
 mod events;
 mod lease;
+mod marks;
 mod nodes;
 mod notes;
 mod roles;
@@ -12,6 +13,7 @@ pub use client::{Kube, readiness};
 pub use drain::{drain, end_drain};
 pub use events::warn_of;
 pub use lease::Lease;
+pub use marks::Marker;
 pub use nodes::{
     Registration, give_up_node, has_reported_since, is_node_ready, is_registered, remove_node, unready_nodes,
 };

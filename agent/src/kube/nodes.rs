@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
-use super::Kube;
+use super::{Kube, Marker, marks};
 use crate::base::{Error, Result};
 use crate::identity::Identity;
 use crate::openstack::Session;
@@ -52,7 +52,7 @@ impl<'a> Registration<'a> {
     }
 
     /// Makes or updates the Node, unless the name is another machine's.
-    pub async fn apply(&self, kube: &Kube, cloud: Option<&Session>) -> Result<()> {
+    pub async fn apply(&self, kube: &Kube, cloud: Option<&Session>, marker: &Marker) -> Result<()> {
         let path = format!("{NODES}/{}", self.name);
         let mut existing = kube.get(&path).await?;
         if let Some(node) = existing.as_ref().filter(|node| !self.owns(node)) {
@@ -69,9 +69,10 @@ impl<'a> Registration<'a> {
             Some(cloud) => cloud.region().await.ok().flatten(),
             None => None,
         };
-        let metadata =
+        let mut metadata =
             json!({"name": self.name, "labels": self.labels(region), "annotations": {INSTANCE: self.instance_id}});
         let Some(node) = existing else {
+            metadata["annotations"][marks::NOTE] = marker.note(self.name, self.group).into();
             // kubelet would add this only to a Node that it makes itself.
             let waiting =
                 self.has_controller.then(|| json!({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}));
@@ -79,7 +80,9 @@ impl<'a> Registration<'a> {
             let spec = json!({"providerID": self.provider_id, "taints": taints});
             return kube.create(NODES, &json!({"metadata": metadata, "spec": spec})).await;
         };
-        // Taints are set once, here or by kubelet: from then on they are the operator's to lift.
+        if let Some(patch) = marker.patch(self.name, &node, self.group) {
+            kube.merge(&path, &patch).await?;
+        }
         if holds(&node["metadata"], &metadata) {
             return Ok(());
         }

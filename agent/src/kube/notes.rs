@@ -49,11 +49,6 @@ impl NotedNode {
         kube.merge(&self.path(), &json!({"metadata": {"annotations": {key: text}}})).await
     }
 
-    /// Its other labels stay.
-    pub async fn label(&self, kube: &Kube, labels: &BTreeMap<String, String>) -> Result<()> {
-        kube.merge(&self.path(), &json!({"metadata": {"labels": labels}})).await
-    }
-
     pub(super) fn path(&self) -> String {
         format!("{NODES}/{}", self.name)
     }

@@ -7,7 +7,7 @@ use super::boot_copy::BootCopy;
 use super::{Ledger, keyring};
 use crate::base::{Digest, Document, Error, Result};
 use crate::boot::{BootConfig, Privilege};
-use crate::host::{Root, Saved};
+use crate::host::{Root, Saved, own_digest};
 use crate::pki::{Authority, CaName};
 use crate::plan::Paths;
 use crate::plan::paths::{ETCD_DATA, STATE};
@@ -65,7 +65,14 @@ impl Desired {
     pub async fn of(root: &Root, boot: &BootConfig, pointer: Pointer, stores: &[Arc<dyn Store>]) -> Result<Self> {
         let object = Object::Revision(pointer.revision);
         let bytes = obtain(root, object, stores).await?;
-        let revision = Revision::from_json(&bytes, format_args!("revision {}", pointer.revision.short()))?;
+        let revision = Revision::parse(&bytes, pointer.revision)?;
+        // A revision that brings another keelson may have fields for that one.
+        let pinned = revision.spec.assets.get(&AssetName::Keelson).and_then(|pinned| pinned.for_arch(Arch::OWN));
+        if let Err(error) = revision.check_whole_json(&bytes, format_args!("revision {}", pointer.revision.short()))
+            && pinned.is_none_or(|pinned| own_digest() == Ok(pinned.sha256))
+        {
+            return Err(error.fix("pin the keelson that published it as assets.keelson, and publish again"));
+        }
         let mut objects = vec![(object, bytes)];
         let sealed = match &boot.privilege {
             Privilege::Worker { .. } => None,

@@ -11,7 +11,8 @@ use crate::etcd;
 use crate::host::{Root, kernel, systemd};
 use crate::identity::Identity;
 use crate::join::Grant;
-use crate::kube::{self, Kube, Registration};
+use crate::kube::{self, Kube, Marker, Registration};
+use crate::pki::CaName;
 use crate::plan::NodeProfiles;
 use crate::spec::Cni;
 
@@ -51,7 +52,7 @@ impl Health for Checks<'_> {
                 kube::grant_roles(&kube).await?;
                 let (group_name, group) = (desired.boot.group.as_str(), desired.group()?);
                 Registration::of(identity, group_name, group, &desired.revision.spec)
-                    .apply(&kube, access.cloud.as_ref())
+                    .apply(&kube, access.cloud.as_ref(), &Marker::new(desired.authorities(CaName::Etcd)))
                     .await
             }
             "kubelet" => {

@@ -22,6 +22,13 @@ pub struct Impact {
 }
 
 impl Impact {
+    pub fn include(&mut self, other: Self) {
+        let further: Vec<_> = other.restarts.into_iter().filter(|name| !self.restarts.contains(name)).collect();
+        self.restarts.extend(further);
+        self.needs_drain |= other.needs_drain;
+        self.touches_etcd |= other.touches_etcd;
+    }
+
     pub fn on_node(old: &Desired, new: &Desired) -> Result<Self> {
         Self::on_group((&old.revision, old.sealed.as_ref()), (&new.revision, new.sealed.as_ref()), &new.boot.group)
     }

@@ -15,7 +15,7 @@ pub struct Ledger {
     pub pointer: Option<Pointer>,
     /// Fixed once the machine has an identity.
     pub role: Option<Role>,
-    /// The node has been ready on that revision. Until then a newer one may heal it.
+    /// The node has been ready on that revision. Until then another may heal it.
     pub settled: bool,
     /// The revision that it was ready on before this one, whose programs it keeps.
     pub previous: Option<Digest>,

@@ -20,6 +20,7 @@ mod members;
 mod preflight;
 mod run;
 mod scrubber;
+pub mod settled_copy;
 pub mod skew;
 mod status;
 mod trouble;

@@ -1,6 +1,6 @@
 //! A run: attempts, until one succeeds or there is no point in another.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::announcer::Announcer;
 use super::boot_copy::BootCopy;
 use crate::apply::Report;
 use crate::assets::Progress;
-use crate::base::{Error, Result, Secret};
+use crate::base::{Code, Error, Result, Secret};
 use crate::boot::BootConfig;
 use crate::host::Root;
 use crate::identity::Overrides;
@@ -30,11 +30,11 @@ const FLOW: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Goal {
-    /// The newest revision.
+    /// The newest revision, but on a new machine the settled one.
     Up,
     /// The revision that the node has, with every byte verified.
     Repair,
-    /// The revision that the node has if it has ever been ready on it, and else the newest.
+    /// The revision that the node has if it has ever been ready on it, and else as `Up`.
     Boot,
     /// The daemon's look for drift: like `Repair`, but a program whose times are unchanged is not read.
     Mend,
@@ -84,6 +84,8 @@ pub struct Run {
     pub(super) announcer: Announcer,
     pub(super) progress: Progress,
     pub report: Report,
+    /// Since when the node has had its etcd volume, and still is not ready.
+    pub(super) stuck_since: Cell<Option<Instant>>,
     last_error: RefCell<Option<Error>>,
 }
 
@@ -115,6 +117,7 @@ impl Run {
             announcer,
             progress,
             report,
+            stuck_since: Cell::default(),
             last_error,
         }
     }
@@ -158,7 +161,9 @@ impl Run {
             () = self.spend(limit) => Err(self.last_error.take().unwrap_or_else(|| self.unfinished())),
         };
         let gave_up = |error: Error| match error.is_passing() {
-            true => error.context(format_args!("gave up after {}", humantime::format_duration(limit))),
+            true => {
+                error.context(format_args!("gave up after {}", humantime::format_duration(limit))).code(Code::Timeout)
+            }
             false => error,
         };
         outcome.map_err(gave_up).inspect_err(|error| self.announcer.give_up(error))

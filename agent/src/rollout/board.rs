@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::messages::Order;
 use crate::base::{Document, Kind, Result};
 use crate::kube::Kube;
-use crate::state::Pointer;
+pub use crate::state::RolloutState as State;
+use crate::state::{Pointer, Settled};
 
 const MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 pub(super) const NAME: &str = "keelson-rollout";
@@ -30,6 +31,14 @@ pub struct Board {
     pub state: State,
     pub reason: String,
     pub left_out: Vec<String>,
+    /// The last target that reached the nodes. Its add-ons are the ones that are kept applied.
+    #[serde(default)]
+    pub on_nodes: Option<Pointer>,
+    #[serde(default)]
+    pub settled: Option<Settled>,
+    /// Why the store could not be read when an operator last asked, unless it has been read since.
+    #[serde(default)]
+    pub unread: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -44,26 +53,6 @@ pub struct Turn {
 pub struct Failure {
     pub node: String,
     pub reason: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    Paused,
-    Rolling,
-    Halted,
-    Done,
-}
-
-impl State {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Paused => "paused",
-            Self::Rolling => "rolling",
-            Self::Halted => "halted",
-            Self::Done => "done",
-        }
-    }
 }
 
 /// An operator's, which the conductor takes off the board.
@@ -82,8 +71,9 @@ impl Document for Board {
 
 impl Board {
     pub(super) fn new(target: Pointer) -> Self {
-        let (turns, reason, left_out) = Default::default();
-        Self { target, round: 0, is_started: false, turns, failure: None, state: State::Paused, reason, left_out }
+        let (turns, failure, reason, left_out, on_nodes, settled, unread) = Default::default();
+        let (round, is_started, state) = (0, false, State::Paused);
+        Self { target, round, is_started, turns, failure, state, reason, left_out, on_nodes, settled, unread }
     }
 
     pub(super) fn turn_id(&self) -> String {

@@ -15,6 +15,7 @@ mod follower;
 mod messages;
 mod preparation;
 mod rules;
+mod settlement;
 #[cfg(test)]
 mod simulation;
 pub mod updater;
@@ -23,4 +24,5 @@ mod view;
 pub use board::{Command, State};
 pub use conductor::conduct;
 pub use follower::follow;
-pub use view::View;
+pub use settlement::{keep_copy, settled_on_board};
+pub use view::{NodeState, View};

@@ -1,16 +1,17 @@
 //! Whose turn it is. No I/O, no clock and no memory but the board, so any master can carry on from any other.
 //!
 //! One master at a time, and only while all the others are well. Then workers, the first of each group alone.
-//! After a failure nobody begins.
+//! After a failure nobody begins. The add-ons come last, and then the revision has settled.
 
 use std::time::Duration;
 
 use super::board::{Board, Command, Failure, State, Turn};
 use super::messages::{Account, Order};
+use crate::addons::Outcome;
 use crate::base::Version;
 use crate::node::Progress;
 use crate::spec::{Start, Updates};
-use crate::state::Pointer;
+use crate::state::{Pointer, Settled};
 
 /// A worker that has been silent for so long no longer holds the rollout up. It gets its turn when it is back.
 const LEFT_OUT_AFTER: Duration = Duration::from_secs(30);
@@ -39,19 +40,30 @@ pub(super) struct Situation<'a> {
     pub voters: &'a [String],
     pub nodes: &'a [Seen],
     pub command: Option<Command>,
+    /// A rollback starts by itself, whatever its spec says.
+    pub is_rollback: bool,
+    /// Of the target's.
+    pub addons: Outcome,
+    /// The latest copy that the conductor believes.
+    pub settled: Option<&'a Settled>,
+    /// How the target's spec compares with that one's.
+    pub has_settled_spec: bool,
+    pub outgrows_settled: bool,
 }
 
 pub(super) fn advance(board: Option<Board>, situation: &Situation<'_>) -> Board {
-    let is_automatic = situation.updates.start == Start::Automatic;
+    let is_automatic = situation.updates.start == Start::Automatic || situation.is_rollback;
     let mut board = match board {
         Some(board) if board.target.sequence >= situation.target.sequence => board,
         // Turns that are under way run to their end.
         old => Board {
             is_started: is_automatic,
+            on_nodes: old.as_ref().and_then(|old| old.on_nodes.clone()),
             turns: old.map(|old| old.turns).unwrap_or_default(),
             ..Board::new(situation.target.clone())
         },
     };
+    board.settled = situation.settled.cloned();
     match situation.command {
         Some(Command::Start) => {
             board.round += u32::from(board.failure.take().is_some());
@@ -66,6 +78,7 @@ pub(super) fn advance(board: Option<Board>, situation: &Situation<'_>) -> Board 
     let hindrance = if board.is_started && board.failure.is_none() { rules.give_turns(&mut board).err() } else { None };
     rules.let_begin(&mut board);
     rules.sum_up(&mut board, hindrance);
+    rules.settle(&mut board);
     board
 }
 
@@ -87,7 +100,7 @@ impl Rules<'_> {
         Self::has_reached(node, self.sequence)
     }
 
-    /// One that has never been ready on its revision takes the newest by itself.
+    /// One that has never been ready finds its revision by itself.
     fn can_take_turn(&self, node: &Seen) -> bool {
         node.silent_for.is_none() && Self::has_reached(node, 0) && !self.is_current(node)
     }
@@ -227,7 +240,19 @@ impl Rules<'_> {
         });
         (board.state, board.reason) = match (&board.failure, awaited.first()) {
             (Some(Failure { node, reason }), _) => (State::Halted, format!("{node} failed: {reason}")),
-            (None, None) if board.turns.is_empty() => (State::Done, String::new()),
+            (None, None) if !self.situation.nodes.iter().any(|node| node.is_master) => {
+                (State::Rolling, "no master has a Node yet".into())
+            }
+            (None, None) if board.turns.is_empty() => {
+                board.on_nodes = Some(board.target.clone());
+                let has_settled =
+                    board.settled.as_ref().is_some_and(|settled| settled.pointer.sequence >= self.sequence);
+                match &self.situation.addons {
+                    Outcome::Pending(reason) if !has_settled => (State::Rolling, shortened(reason)),
+                    Outcome::Refused(reason) if !has_settled => (State::Halted, shortened(reason)),
+                    _ => (State::Done, String::new()),
+                }
+            }
             _ if !board.is_started => (State::Paused, "`keelson rollout start` lets it go on".into()),
             (None, first) => {
                 let silent = first
@@ -235,6 +260,26 @@ impl Rules<'_> {
                     .map(|node| format!("{} is silent", node.name));
                 (State::Rolling, hindrance.or(stalled).or(silent).unwrap_or_default())
             }
+        };
+    }
+
+    fn settle(&self, board: &mut Board) {
+        let Situation { nodes, has_settled_spec, outgrows_settled, .. } = *self.situation;
+        let (newest, rollout) = (self.sequence, board.state);
+        let is_on_masters = nodes.iter().filter(|node| node.is_master).all(|node| self.is_current(node))
+            && nodes.iter().any(|node| node.is_master);
+        board.settled = match board.settled.take() {
+            Some(settled) if settled.newest > newest => Some(settled),
+            old if rollout == State::Done && old.as_ref().is_none_or(|old| old.pointer.sequence < newest) => {
+                let before = old.and_then(|old| if has_settled_spec { old.before } else { Some(old.pointer) });
+                Some(Settled { pointer: board.target.clone(), before, masters: None, newest, rollout })
+            }
+            Some(old)
+                if is_on_masters && old.pointer.sequence < newest && (outgrows_settled || old.masters.is_some()) =>
+            {
+                Some(Settled { masters: Some(board.target.clone()), newest, rollout, ..old })
+            }
+            old => old.map(|old| Settled { newest, rollout, ..old }),
         };
     }
 }
@@ -251,9 +296,7 @@ fn complaint(master: &Seen) -> Option<String> {
         _ if master.silent_for.is_some() => {
             ("is silent", format!("start or replace it; if it is gone for good, `kubectl delete node {name}`"))
         }
-        None => {
-            ("has given no account of itself", "if its keelson is from before rollouts, run `keelson up` there".into())
-        }
+        None => ("has given no account of itself", "see `keelson status` there".into()),
         Some(account) if !account.is_settled || !master.serves => ("is not ready", "see `keelson status` there".into()),
         Some(_) => return None,
     };

@@ -11,6 +11,7 @@ use fastrand::Rng;
 use super::board::{Board, Command, State};
 use super::messages::{Account, Order};
 use super::rules::{self, Seen, Situation};
+use crate::addons::Outcome;
 use crate::base::Digest;
 use crate::node::Progress;
 use crate::spec::{Start, Updates};
@@ -245,6 +246,7 @@ impl World {
         let (sequence, members) = (self.revisions.len() - 1, ["a", "b", "c"].map(String::from));
         let [cluster, cluster_id, published, signer, signature] = Default::default();
         let revision = Digest([0; 32]);
+        let settled = self.board.as_ref().and_then(|board| board.settled.clone());
         let situation = Situation {
             target: &Pointer { cluster, cluster_id, sequence: sequence as u64, revision, published, signer, signature },
             updates: &self.updates,
@@ -253,6 +255,11 @@ impl World {
             voters: &members,
             nodes: &nodes,
             command: self.command.take(),
+            is_rollback: false,
+            addons: Outcome::Applied,
+            settled: settled.as_ref(),
+            has_settled_spec: false,
+            outgrows_settled: false,
         };
         let mut board = self.board.take();
         if let Some(board) = board

@@ -7,6 +7,7 @@ use super::messages::{Account, Note};
 use crate::base::{Digest, Result};
 use crate::kube::{Kube, NotedNode};
 use crate::node::Progress;
+use crate::state::{Pointer, Settled};
 
 const LONGEST_TEXT: usize = 2000;
 
@@ -20,6 +21,11 @@ pub struct View {
     pub failure: Option<Failure>,
     pub left_out: Vec<String>,
     pub nodes: Vec<Row>,
+    pub settled: Option<Digest>,
+    #[serde(skip)]
+    pub record: Option<Settled>,
+    /// Why the masters cannot read the store.
+    pub unread: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -27,8 +33,40 @@ pub struct Row {
     pub name: String,
     pub group: String,
     pub revision: Option<Digest>,
-    pub state: &'static str,
+    pub state: NodeState,
     pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeState {
+    Unknown,
+    Starting,
+    Silent,
+    Waiting,
+    Preparing,
+    Draining,
+    Updating,
+    Returning,
+    Failed,
+    Done,
+}
+
+impl NodeState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unknown => "unknown",
+            Self::Starting => "starting",
+            Self::Silent => "silent",
+            Self::Waiting => "waiting",
+            Self::Preparing => "preparing",
+            Self::Draining => "draining",
+            Self::Updating => "updating",
+            Self::Returning => "returning",
+            Self::Failed => "failed",
+            Self::Done => "done",
+        }
+    }
 }
 
 impl View {
@@ -46,12 +84,27 @@ impl View {
             reason: plain(&board.reason),
             failure: board.failure.map(|failure| Failure { reason: plain(&failure.reason), ..failure }),
             left_out: board.left_out,
+            settled: board.settled.as_ref().map(|settled| settled.pointer.revision),
+            record: board.settled,
+            unread: board.unread.as_deref().map(plain),
         }))
+    }
+
+    pub fn is_of(&self, pointer: &Pointer) -> bool {
+        self.revision == pointer.revision && self.sequence >= pointer.sequence
+    }
+
+    pub fn has_reached(&self, node: &Row) -> bool {
+        node.state == NodeState::Done && node.revision == Some(self.revision)
+    }
+
+    pub fn is_everywhere(&self) -> bool {
+        self.state == State::Done && self.nodes.iter().all(|node| self.has_reached(node))
     }
 
     /// Whether a node is still on its way there or back.
     pub fn is_busy(&self) -> bool {
-        self.nodes.iter().any(|row| ["updating", "returning"].contains(&row.state))
+        self.nodes.iter().any(|row| [NodeState::Updating, NodeState::Returning].contains(&row.state))
     }
 }
 
@@ -61,19 +114,23 @@ fn row(board: &Board, node: NotedNode) -> Row {
     let failure = board.failure.as_ref().filter(|failure| failure.node == node.name);
     let has_target = account.as_ref().is_some_and(|account| account.sequence >= board.target.sequence);
     let (state, reason) = match (turn, progress, failure) {
-        (_, Some(Progress::Returning { reason }), _) => ("returning", reason.as_str()),
-        (Some(_), _, Some(failure)) => ("returning", failure.reason.as_str()),
-        (None, _, Some(failure)) => ("failed", failure.reason.as_str()),
-        (_, Some(Progress::Preparing { waits_for }), _) => ("preparing", waits_for.as_deref().unwrap_or_default()),
-        (Some(turn), ..) if turn.order.may_begin => ("updating", ""),
-        (Some(turn), ..) if turn.is_draining => ("draining", ""),
-        (Some(_), ..) => ("preparing", ""),
+        (_, Some(Progress::Returning { reason }), _) => (NodeState::Returning, reason.as_str()),
+        (Some(_), _, Some(failure)) => (NodeState::Returning, failure.reason.as_str()),
+        (None, _, Some(failure)) => (NodeState::Failed, failure.reason.as_str()),
+        (_, Some(Progress::Preparing { waits_for }), _) => {
+            (NodeState::Preparing, waits_for.as_deref().unwrap_or_default())
+        }
+        (Some(turn), ..) if turn.order.may_begin => (NodeState::Updating, ""),
+        (Some(turn), ..) if turn.is_draining => (NodeState::Draining, ""),
+        (Some(_), ..) => (NodeState::Preparing, ""),
         _ => match &account {
-            None => ("unknown", "it has given no account; a keelson from before rollouts needs `keelson up`"),
-            Some(account) if !account.is_settled => ("starting", "`keelson status` there tells what it waits for"),
-            Some(_) if has_target => ("done", ""),
-            Some(_) if board.left_out.contains(&node.name) => ("silent", "it gets its turn when it is back"),
-            Some(_) => ("waiting", ""),
+            None => (NodeState::Unknown, "it has given no account of itself; see `keelson status` there"),
+            Some(account) if !account.is_settled => {
+                (NodeState::Starting, "`keelson status` there tells what it waits for")
+            }
+            Some(_) if has_target => (NodeState::Done, ""),
+            Some(_) if board.left_out.contains(&node.name) => (NodeState::Silent, "it gets its turn when it is back"),
+            Some(_) => (NodeState::Waiting, ""),
         },
     };
     Row {

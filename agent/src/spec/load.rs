@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
-use super::{Cluster, Problem, field, read, yaml};
+use super::{Cluster, Flaw, Problem, field, read, yaml};
 use crate::base::{Result, text};
+
+/// A revision may have 16 MiB, and also holds the public keys.
+const LARGEST_STORED: usize = 15 << 20;
 
 /// Any failure is one `Invalid` error, which lists every problem.
 pub fn load(file: &Path) -> Result<Cluster> {
@@ -22,5 +25,14 @@ pub fn load_with_problems(file: &Path) -> Result<Result<Cluster, Vec<Problem>>> 
 /// Files that the text names are read from `folder`.
 pub fn parse(source: &str, folder: &Path) -> Result<Cluster, Vec<Problem>> {
     let root = yaml::parse(source).map_err(|problem| vec![problem])?;
-    field::read(&root, |root| read::cluster(root, folder))
+    let spec = field::read(&root, |root| read::cluster(root, folder))?;
+    // Escapes and indentation can make it many times larger than its text.
+    match serde_json::to_vec_pretty(&serde_json::json!({"spec": spec})).map_or(0, |stored| stored.len()) {
+        ..=LARGEST_STORED => Ok(spec),
+        size => {
+            let (size, limit) = (text::size(size as u64), text::size(LARGEST_STORED as u64));
+            let message = format!("would take {size} in the store, with its aliases written out; the limit is {limit}");
+            Err(vec![Flaw::new(message, "make `files` or a component's `config` smaller").at("", 1)])
+        }
+    }
 }

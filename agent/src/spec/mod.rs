@@ -6,7 +6,9 @@
 mod addons;
 mod artifacts;
 mod cluster;
+mod effects;
 mod field;
+mod fields;
 mod group;
 mod load;
 mod names;
@@ -22,6 +24,8 @@ mod yaml;
 pub use addons::{Addon, BuiltIn, CloudConf, Dns};
 pub use artifacts::{Arch, AssetName, Assets, Download, PerArch};
 pub use cluster::{API_VERSION, Api, Cloud, Cluster, Cni, Etcd, Gossip, Kubernetes, Network, OpenStack, Ports};
+pub use effects::{EFFECTS, Effect, Hazard};
+pub use fields::{Field, Fields};
 pub use group::{Component, ComponentName, Components, File, Group, Host, Mode, Role, Swap, Taint, Volume};
 pub use load::{load, load_with_problems, parse};
 pub use names::{cluster_name, is_dns_name, is_label, kubernetes_version};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Period};
+use super::Period;
 use crate::store::StoreUrl;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,22 +56,5 @@ pub struct Backups {
 impl Default for Backups {
     fn default() -> Self {
         Self { enabled: true, interval: Period(Duration::from_hours(1)), keep: 24, keep_days: 14, store: None }
-    }
-}
-
-impl Cluster {
-    /// The first changed field on which all nodes must agree, so that they cannot take it up in turn.
-    pub fn unrollable_since(&self, old: &Self) -> Option<&'static str> {
-        let fields = [
-            ("network.pods", self.network.pods != old.network.pods),
-            ("network.services", self.network.services != old.network.services),
-            ("network.cni", self.network.cni != old.network.cni),
-            ("ports.api", self.ports.api != old.ports.api),
-            ("ports.gossip", self.ports.gossip != old.ports.gossip),
-            ("ports.join", self.ports.join != old.ports.join),
-            ("ports.vxlan", self.ports.vxlan != old.ports.vxlan),
-            ("etcd.device", self.etcd.device != old.etcd.device),
-        ];
-        fields.into_iter().find(|(_, has_changed)| *has_changed).map(|(field, _)| field)
     }
 }

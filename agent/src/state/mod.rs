@@ -2,7 +2,9 @@
 //!
 //! ```text
 //! current                        the signed pointer to the newest revision
-//! history/SEQUENCE-HASH.json     a copy of each pointer
+//! settled                        the last revision whose rollout finished, with the masters' MAC
+//! history/SEQUENCE-HASH.json     a copy of each pointer, with a note of how it came about
+//! claims/SEQUENCE-HASH.json      the entry that follows that one; only one writer can make it
 //! revisions/HASH.json            a spec and the cluster's public keys; immutable
 //! sealed/HASH.age                what only masters may read; immutable
 //! assets/HASH                    copies made by `publish --with-assets`
@@ -11,26 +13,52 @@
 //! ```
 
 mod copies;
+mod credentials;
+mod entry;
+mod gate;
+mod head;
 mod history;
 mod pointer;
+mod present;
 mod publish;
 mod recovery;
 mod revision;
+mod rollback;
 mod rotation;
 pub mod sealing;
 mod secrets;
 mod secrets_file;
+mod settled;
 mod signing;
-mod succession;
+#[cfg(test)]
+mod simulation;
+mod stages;
 mod voucher;
 
 pub use copies::{agent_key, check_assets, copy_assets};
-pub use history::{History, delete_sealed_but};
-pub use pointer::{Anchor, POINTER_KEY, Pointer};
-pub use publish::{Draft, Published, publish};
+pub use credentials::MastersCredentials;
+pub use entry::{Entry, Writer};
+pub use gate::Consent;
+pub use head::Head;
+pub use history::History;
+pub use pointer::{Anchor, POINTER_KEY, Pointer, RENEW};
+pub use present::{Answer, Opened, Present};
+pub use publish::{Change, Draft, Proposal};
 pub use recovery::RecoveryKey;
 pub use revision::{Object, Revision, Sealed};
 pub use rotation::{Lineage, Rotatable, Rotation, Stage};
 pub use secrets::{ClusterSecrets, ControlPlaneKeys, Login, Logins};
 pub use secrets_file::SecretsFile;
+pub use settled::{RolloutState, Settled};
+pub use stages::Stages;
 pub use voucher::Voucher;
+
+use crate::base::{Kind, Result};
+
+/// `None` for a document that cannot be read. One that a later keelson wrote is no damage, and stays an error.
+fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(error) if error.kind == Kind::Lasting => Ok(None),
+        read => read.map(Some),
+    }
+}

@@ -8,6 +8,9 @@ use crate::base::{Digest, Document, Error, Result};
 use crate::store::Store;
 
 pub const POINTER_KEY: &str = "current";
+/// For a machine that has missed a rotation.
+pub const RENEW: &str = "make its user-data anew; a running node takes `keelson user-data --format boot-config` \
+                         with `keelson up --conf FILE`";
 pub(super) const SIZE_LIMIT: usize = 16 * 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,7 +65,7 @@ impl Pointer {
     pub async fn read(store: &dyn Store) -> Result<Option<Self>> {
         let Some(bytes) = store.get(POINTER_KEY, SIZE_LIMIT).await? else { return Ok(None) };
         let pointer = Self::from_json(&bytes, format_args!("the pointer in {}", store.describe()));
-        pointer.map(Some).map_err(|error| error.or_fix("delete the store's object `current`, and publish again"))
+        pointer.map(Some).map_err(|error| error.or_fix("`keelson publish` writes it again"))
     }
 
     /// The store's pointer, verified.
@@ -75,16 +78,28 @@ impl Pointer {
         Ok(pointer)
     }
 
-    pub fn verify(&self, anchor: &Anchor) -> Result<()> {
-        if self.cluster_id != anchor.cluster_id || self.cluster != anchor.cluster {
-            let (theirs, ours) = (self.cluster.escape_debug(), &anchor.cluster);
-            let whose = if self.cluster == anchor.cluster { ", made from other secrets" } else { "" };
-            return Err(Error::lasting(format!("the state is of another cluster ({theirs}{whose}), not of {ours}"))
-                .fix("give each cluster a --state of its own, and use the cluster.secrets that belongs to it"));
+    pub(super) fn check_cluster(&self, anchor: &Anchor) -> Result<()> {
+        if self.cluster_id == anchor.cluster_id && self.cluster == anchor.cluster {
+            return Ok(());
         }
-        if !anchor.signers.contains(&self.signer) || !is_signed(&self.signer, &self.signed_bytes(), &self.signature) {
-            return Err(Error::lasting("the pointer's signature is not that of any of the cluster's signers")
-                .fix("find out who changed the store; then delete its object `current`, and publish again"));
+        let (theirs, ours) = (self.cluster.escape_debug(), &anchor.cluster);
+        let whose = if self.cluster == anchor.cluster { ", made from other secrets" } else { "" };
+        Err(Error::lasting(format!("the state is of another cluster ({theirs}{whose}), not of {ours}"))
+            .fix("give each cluster a --state of its own, and use the cluster.secrets that belongs to it"))
+    }
+
+    pub fn verify(&self, anchor: &Anchor) -> Result<()> {
+        self.check_cluster(anchor)?;
+        if !is_signed(&self.signer, &self.signed_bytes(), &self.signature) {
+            return Err(Error::lasting("the pointer does not match its signature")
+                .fix("find out who changed the store; `keelson publish` writes the pointer again"));
+        }
+        if !anchor.signers.contains(&self.signer) {
+            return Err(Error::lasting(
+                "the pointer's signature is not that of any of the cluster's signers that this machine knows; \
+                 most likely the machine or its user-data predates a rotation of the signer",
+            )
+            .fix(format!("{RENEW}. If no signer was rotated, find out who changed the store")));
         }
         if self.sequence < anchor.lowest_sequence {
             let (found, seen) = (self.sequence, anchor.lowest_sequence);

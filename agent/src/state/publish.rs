@@ -1,160 +1,201 @@
-//! Publishing: the immutable objects first, the pointer last.
-//!
-//! Swift has no compare-and-swap, so two publishers cannot be kept apart, only found out:
-//! each claims a sequence number in history/, and looks there again before and after it moves the pointer.
+//! Publishing: a draft passes the gate and becomes a proposal, and only a proposal can be written.
 
 use keelson_gossip::Authority;
 
-use super::history::{self, claims};
-use super::{Anchor, ClusterSecrets, Object, POINTER_KEY, Pointer, Revision, Sealed, succession};
-use crate::base::{Digest, Document, Error, Result};
-use crate::openstack::Credentials;
+use super::entry::{Entry, Note};
+use super::gate::{self, Consent};
+use super::present::Opened;
+use super::{ClusterSecrets, Logins, MastersCredentials, Object, Pointer, Present, Revision, Sealed, Writer};
+use crate::base::{Digest, Document, Error, Result, text};
 use crate::spec::Cluster;
-use crate::store::{self, S3Credentials, Store};
+use crate::store::StoreUrl;
+
+/// A worker gets them in the answer to its join, which has a limit.
+const LARGEST_LOGINS: usize = 128 * 1024;
 
 pub struct Draft<'a> {
-    pub spec: &'a Cluster,
+    pub change: Change<'a>,
+    /// With the next stage of a rotation, these are ahead of the published ones.
     pub secrets: &'a ClusterSecrets,
-    /// Where these are `None`, the last revision's are kept.
-    pub openstack: Option<Credentials>,
-    pub s3: Option<S3Credentials>,
-    pub assets_in_store: bool,
-    /// A number that nodes have seen, where the store has lost its own record of it.
-    pub sequence_above: u64,
-    pub checks_versions: bool,
+    pub author: Digest,
+    pub consent: &'a Consent,
 }
 
-pub struct Published {
-    pub pointer: Pointer,
-    /// False if the store already held just this.
-    pub changed: bool,
-    pub revision: Revision,
-    pub sealed: Sealed,
-    pub previous: Option<Revision>,
-    /// `None` also if it cannot be read.
-    pub previous_sealed: Option<Sealed>,
+pub enum Change<'a> {
+    Spec {
+        spec: &'a Cluster,
+        state: &'a StoreUrl,
+        /// Those of the operator's shell.
+        at_hand: MastersCredentials,
+        assets_in_store: bool,
+    },
+    Rollback(Option<&'a str>),
+    /// Only the keys. The published spec goes out again, and not cluster.yaml, which may hold unfinished work.
+    Keys,
+    Credentials(MastersCredentials),
 }
 
-impl Draft<'_> {
-    /// The store's pointer and revision, if it has them. A store that this may not follow in is refused.
-    pub async fn check_store(&self, store: &dyn Store) -> Result<(Option<Pointer>, Option<Revision>)> {
-        if !store.is_writable() {
-            return Err(Error::invalid(format!("{} is read-only", store.describe()))
-                .fix("publish to the file:// folder that it serves"));
-        }
-        let pointer = match Pointer::read(store).await {
-            Err(error) if store::is_not_created(&error) => store.create().await.map(|()| None)?,
-            pointer => pointer?,
+pub struct Proposal<'a> {
+    present: &'a Present<'a>,
+    secrets: &'a ClusterSecrets,
+    pub next: Opened,
+    /// The revisions that nodes may be on: the published one, and the settled one if that differs.
+    pub running: Vec<Opened>,
+    /// Those that this gives to the masters.
+    pub credentials: MastersCredentials,
+    /// The sequence number that a rollback returns to.
+    pub returns_to: Option<u64>,
+    objects: Vec<(Object, Vec<u8>)>,
+    /// `None` if the store holds just this already.
+    entry: Option<Entry>,
+}
+
+/// What a draft makes of the present, before any check.
+struct Content {
+    spec: Cluster,
+    logins: Logins,
+    credentials: MastersCredentials,
+    returns_to: Option<u64>,
+    command: Writer,
+}
+
+impl<'a> Draft<'a> {
+    /// The gate. It writes nothing.
+    pub async fn review(&self, present: &'a Present<'a>) -> Result<Proposal<'a>> {
+        gate::check_store(present, self.consent)?;
+        let last = present.last_sealed().await?;
+        let Content { spec, logins, credentials, returns_to, command } = self.content(present, last.as_ref()).await?;
+        let (secrets, published) = (self.secrets, present.published.as_ref());
+        let sealed = Sealed {
+            keys: secrets.control_plane.clone(),
+            logins,
+            openstack: credentials.openstack.clone().or_else(|| last.as_ref()?.openstack.clone()),
+            s3: credentials.s3.clone().or_else(|| last.as_ref()?.s3.clone()),
+            sealing_keys: secrets.sealing_keys.clone(),
+            rotation: secrets.unfinished_rotation(),
         };
-        let Some(pointer) = pointer else { return Ok((None, None)) };
-        let (verified, revision) =
-            (pointer.verify(&Anchor::of(self.secrets)), Revision::stored(store, pointer.revision).await);
-        // First, since stale secrets may not even know the signer.
-        if let Ok(Some(revision)) = &revision
-            && revision.cluster_id == self.secrets.id
-        {
-            succession::check_secrets(revision, self.secrets)?;
-        }
-        verified.map_err(|error| error.context(store.describe()))?;
-        let revision = revision?;
-        if let Some(revision) = &revision {
-            succession::check_signer(revision, self.secrets)?;
-            if self.checks_versions {
-                succession::check_versions(&revision.spec, self.spec)?;
+        let settled = gate::Baselines::read(present).await?;
+        let running: Vec<_> = published.into_iter().chain(settled.behind(present)).cloned().collect();
+
+        // Sealing is randomised: only by keeping the old object do unchanged secrets restart nothing.
+        let (recipients, mut objects) = (secrets.recipients()?, Vec::new());
+        let is_same = |old: &&Opened| old.revision.recipients == recipients && old.sealed.as_ref() == Some(&sealed);
+        let sealed_digest = match running.iter().find(is_same) {
+            Some(old) => old.revision.sealed,
+            None => {
+                check_size(
+                    "the passwords in cluster.secrets",
+                    serde_json::json!(sealed.logins).to_string().len(),
+                    LARGEST_LOGINS,
+                )?;
+                add(&mut objects, Object::Sealed, sealed.seal(&recipients)?)?
+            }
+        };
+        let revision = Revision {
+            cluster_id: secrets.id.clone(),
+            spec,
+            signers: secrets.signer_keys(),
+            cas: secrets.control_plane.cas.certificates(),
+            gossip_authorities: gossip_authorities(secrets)?,
+            sealed: sealed_digest,
+            recipients,
+            // Copies made once go on serving every asset that stays the same.
+            assets_in_store: matches!(self.change, Change::Spec { assets_in_store: true, .. })
+                || published.is_some_and(|old| old.revision.assets_in_store),
+            lineage: secrets.lineage.clone(),
+        };
+        let next = Opened { revision, sealed: Some(sealed) };
+        gate::check(self, command, &next, present, &settled).await?;
+
+        let head = &present.head;
+        let floor = head.highest_sequence.max(self.consent.sequence_above);
+        let is_published = published.is_some_and(|old| old.revision == next.revision)
+            && head.sequence() >= head.highest_sequence
+            && head.sequence() > self.consent.sequence_above;
+        let entry = match is_published {
+            true => None,
+            false => {
+                let digest = add(&mut objects, Object::Revision, next.revision.to_json()?)?;
+                let note = Note { after: head.entry.as_ref().map(Entry::key), author: self.author, command };
+                Some(Entry::sign(secrets, floor.saturating_add(1), digest, note)?)
+            }
+        };
+        Ok(Proposal { present, secrets, next, running, credentials, returns_to, objects, entry })
+    }
+
+    async fn content(&self, present: &Present<'_>, last: Option<&Sealed>) -> Result<Content> {
+        // Only `publish` takes the passwords from cluster.secrets, since only it checks that they are not stale.
+        let logins = last.map_or_else(|| self.secrets.logins(), |sealed| sealed.logins.clone());
+        let rotation = |credentials| {
+            let spec = present.required()?.revision.spec.clone();
+            Ok(Content { spec, logins: logins.clone(), credentials, returns_to: None, command: Writer::Rotate })
+        };
+        match &self.change {
+            Change::Keys => rotation(MastersCredentials::default()),
+            Change::Credentials(credentials) => rotation(credentials.clone()),
+            Change::Rollback(name) => {
+                let destination = present.destination(*name).await?;
+                Ok(Content {
+                    spec: destination.spec,
+                    logins: destination.logins.unwrap_or(logins),
+                    credentials: MastersCredentials::default(),
+                    returns_to: Some(destination.sequence),
+                    command: if name.is_some() { Writer::RollbackTo } else { Writer::Rollback },
+                })
+            }
+            Change::Spec { spec, state, at_hand, .. } => {
+                let is_first = present.head.entry.is_none() && self.consent.new_store;
+                Ok(Content {
+                    spec: (*spec).clone(),
+                    logins: self.secrets.logins(),
+                    credentials: at_hand.for_publish(spec, state, is_first, last)?,
+                    returns_to: None,
+                    command: Writer::Publish,
+                })
             }
         }
-        Ok((Some(pointer), revision))
     }
 }
 
-pub async fn publish(store: &dyn Store, draft: Draft<'_>) -> Result<Published> {
-    let (before, previous) = draft.check_store(store).await?;
-    let secrets = draft.secrets;
-    let previous_sealed = match &previous {
-        Some(revision) => Object::Sealed(revision.sealed).intact(store).await?,
-        None => None,
-    };
-    let previous_sealed = previous_sealed.and_then(|bytes| Sealed::unseal(&secrets.sealing_keys, &bytes).ok());
+impl Proposal<'_> {
+    /// Whether writing it changes what nodes are told.
+    pub fn is_news(&self) -> bool {
+        self.entry.is_some() || !self.present.head.is_pointed_at
+    }
 
-    let sealed = Sealed {
-        keys: secrets.control_plane.clone(),
-        logins: secrets.logins(),
-        openstack: draft.openstack.or_else(|| previous_sealed.as_ref()?.openstack.clone()),
-        s3: draft.s3.or_else(|| previous_sealed.as_ref()?.s3.clone()),
-        sealing_keys: secrets.sealing_keys.clone(),
-        rotation: secrets.unfinished_rotation(),
-    };
-    let recipients = secrets.recipients()?;
-    // Sealing is randomised: only by keeping the old object does an unchanged cluster keep its revision.
-    let reusable =
-        previous.as_ref().filter(|old| old.recipients == recipients && previous_sealed.as_ref() == Some(&sealed));
-    let sealed_digest = match reusable {
-        Some(old) => old.sealed,
-        None => put(store, sealed.seal(&recipients)?, Object::Sealed).await?,
-    };
+    pub fn published(&self) -> Option<&Opened> {
+        self.present.published.as_ref()
+    }
 
-    let revision = Revision {
-        cluster_id: secrets.id.clone(),
-        spec: draft.spec.clone(),
-        signers: secrets.signer_keys(),
-        cas: secrets.control_plane.cas.certificates(),
-        gossip_authorities: gossip_authorities(secrets)?,
-        sealed: sealed_digest,
-        recipients,
-        // Copies made once go on serving every asset that stays the same.
-        assets_in_store: draft.assets_in_store || previous.as_ref().is_some_and(|old| old.assets_in_store),
-        lineage: secrets.lineage.clone(),
-    };
-    let last_claim = claims(store).await?.into_iter().map(|(sequence, _)| sequence).max().unwrap_or(0);
-    let (pointer, changed) = match before {
-        Some(pointer)
-            if previous.as_ref() == Some(&revision)
-                && pointer.sequence >= last_claim
-                && pointer.sequence > draft.sequence_above =>
-        {
-            (pointer, false)
+    /// What [`Self::write`] returns, unless somebody else is quicker.
+    pub fn pointer(&self) -> Option<&Pointer> {
+        self.entry.as_ref().map(|entry| &entry.pointer).or(self.present.pointer())
+    }
+
+    /// The immutable objects first, so that whatever is claimed can be read.
+    pub async fn write(&self) -> Result<Pointer> {
+        let store = self.present.store;
+        for (object, bytes) in &self.objects {
+            store.put(&object.key(), bytes.clone()).await?;
         }
-        before => {
-            let digest = put(store, revision.to_json()?, Object::Revision).await?;
-            let sequence = before
-                .as_ref()
-                .map_or(0, |pointer| pointer.sequence)
-                .max(last_claim)
-                .max(draft.sequence_above)
-                .saturating_add(1);
-            let pointer = Pointer::sign(secrets, sequence, digest)?;
-            move_pointer(store, before.as_ref(), &pointer).await?;
-            (pointer, true)
-        }
-    };
-    Ok(Published { pointer, changed, revision, sealed, previous, previous_sealed })
+        self.present.head.advance(store, self.secrets, self.entry.clone()).await
+    }
 }
 
-async fn move_pointer(store: &dyn Store, before: Option<&Pointer>, pointer: &Pointer) -> Result<()> {
-    let claim = history::key_of(pointer);
-    let is_alone = async || -> Result<bool> {
-        Ok(claims(store).await?.iter().all(|(sequence, key)| *sequence < pointer.sequence || *key == claim))
-    };
-    let collision = |outcome: &str| {
-        Error::lasting(format!("somebody else is publishing to {} at the same time; {outcome}", store.describe()))
-            .fix("agree on one cluster.yaml, then publish again")
-    };
-
-    store.put(&claim, pointer.to_json()?).await?;
-    if !is_alone().await? || Pointer::read(store).await?.as_ref() != before {
-        return Err(collision("this revision was not published"));
-    }
-    store.put(POINTER_KEY, pointer.to_json()?).await?;
-    if !is_alone().await? {
-        return Err(collision("either revision may now be the current one"));
-    }
-    Ok(())
-}
-
-async fn put(store: &dyn Store, bytes: Vec<u8>, kind: fn(Digest) -> Object) -> Result<Digest> {
+fn add(objects: &mut Vec<(Object, Vec<u8>)>, kind: fn(Digest) -> Object, bytes: Vec<u8>) -> Result<Digest> {
+    check_size("the revision", bytes.len(), Object::SIZE_LIMIT)?;
     let digest = Digest::of(&bytes);
-    store.put(&kind(digest).key(), bytes).await?;
+    objects.push((kind(digest), bytes));
     Ok(digest)
+}
+
+/// Nothing is written that its readers would refuse.
+fn check_size(what: &str, size: usize, limit: usize) -> Result<()> {
+    if size <= limit {
+        return Ok(());
+    }
+    let (size, limit) = (text::size(size as u64), text::size(limit as u64));
+    Err(Error::invalid(format!("{what} would take {size}, and nodes read at most {limit}")).fix("make it smaller"))
 }
 
 fn gossip_authorities(secrets: &ClusterSecrets) -> Result<Vec<String>> {

@@ -83,11 +83,13 @@ impl RecoveryKey {
                  if you did, somebody has changed the store",
             ));
         }
-        let revision = Revision::from_json(&Object::Revision(pointer.revision).fetch(store).await?, "the revision")?;
+        let bytes = Object::Revision(pointer.revision).fetch(store).await?;
+        let revision = Revision::parse(&bytes, pointer.revision)?;
+        revision.check_whole_json(&bytes, "the revision")?;
         if !revision.signers.contains(&self.signer.public) {
             return Err(self.unknown());
         }
-        let sealed = Sealed::unseal(&self.sealing_keys, &Object::Sealed(revision.sealed).fetch(store).await?)?;
+        let sealed = Sealed::unseal_whole(&self.sealing_keys, &Object::Sealed(revision.sealed).fetch(store).await?)?;
         let added = self.sealing_keys.iter().skip(1).cloned().collect();
         let sealing_keys: Vec<_> = if sealed.sealing_keys.is_empty() { added } else { sealed.sealing_keys };
         let own = sealing_keys.iter().map(sealing::recipient_of).collect::<Result<Vec<_>>>()?;

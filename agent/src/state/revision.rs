@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ControlPlaneKeys, Lineage, Logins, Rotation, sealing};
-use crate::base::{Digest, Document, Error, Result, Secret};
+use super::{Anchor, ClusterSecrets, ControlPlaneKeys, Lineage, Logins, Pointer, Rotation, gate, sealing};
+use crate::base::{Code, Digest, Document, Error, Result, Secret};
 use crate::openstack::Credentials;
 use crate::pki::Cas;
 use crate::spec::Cluster;
 use crate::store::{S3Credentials, Store};
+
+const WHAT: &str = "the revision's sealed object";
 
 /// Holds no secret: workers read it too.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,10 +34,21 @@ impl Document for Revision {
 }
 
 impl Revision {
-    /// `None` if it is missing or damaged.
+    /// For a writer. `None` if it is missing or damaged; one that this keelson would thin out is refused.
     pub async fn stored(store: &dyn Store, digest: Digest) -> Result<Option<Self>> {
-        let bytes = Object::Revision(digest).intact(store).await?;
-        bytes.map(|bytes| Self::from_json(&bytes, format_args!("revision {}", digest.short()))).transpose()
+        let Some(bytes) = Object::Revision(digest).intact(store).await? else { return Ok(None) };
+        let revision = Self::parse(&bytes, digest)?;
+        revision.check_whole_json(&bytes, format_args!("revision {}", digest.short())).map(|()| Some(revision))
+    }
+
+    /// `bytes` match their hash, so they are not damaged: what cannot be read, a later keelson wrote.
+    pub fn parse(bytes: &[u8], digest: Digest) -> Result<Self> {
+        Self::from_json(bytes, format_args!("revision {}", digest.short())).map_err(|error| match error.code {
+            Some(_) => error,
+            None => Error::invalid(format!("this keelson cannot read the revision's values ({})", error.message))
+                .fix("use the keelson that wrote it, or a later one")
+                .code(Code::LaterFormat),
+        })
     }
 }
 
@@ -65,7 +78,25 @@ impl Sealed {
     }
 
     pub fn unseal(keys: &[Secret], bytes: &[u8]) -> Result<Self> {
-        Self::from_json(&sealing::unseal(keys, bytes)?, "the revision's secrets")
+        Self::from_json(&sealing::unseal(keys, bytes)?, WHAT)
+    }
+
+    /// Those that the pointer leads to. It lists nothing, so a read-only store will do.
+    pub async fn published(store: &dyn Store, secrets: &ClusterSecrets) -> Result<Option<Self>> {
+        let Some(pointer) = Pointer::read(store).await? else { return Ok(None) };
+        let bytes = Object::Revision(pointer.revision).fetch(store).await?;
+        let revision = Revision::parse(&bytes, pointer.revision)?;
+        pointer.check_cluster(&Anchor::of(secrets))?;
+        gate::check_generation(&revision, secrets)?;
+        pointer.verify(&Anchor::of(secrets))?;
+        Self::unseal(&secrets.sealing_keys, &Object::Sealed(revision.sealed).fetch(store).await?).map(Some)
+    }
+
+    /// For a writer: secrets that this keelson would thin out are refused.
+    pub(super) fn unseal_whole(keys: &[Secret], bytes: &[u8]) -> Result<Self> {
+        let plain = sealing::unseal(keys, bytes)?;
+        let sealed = Self::from_json(&plain, WHAT)?;
+        sealed.check_whole_json(&plain, WHAT).map(|()| sealed)
     }
 }
 
@@ -90,9 +121,12 @@ impl Object {
         Digest::of(bytes) == digest
     }
 
-    /// `None` if it is missing or damaged, which publishing again must be able to mend.
+    /// `None` if it is missing, damaged or too large, which publishing again must be able to mend.
     pub(super) async fn intact(self, store: &dyn Store) -> Result<Option<Vec<u8>>> {
-        Ok(store.get(&self.key(), Self::SIZE_LIMIT).await?.filter(|bytes| self.is(bytes)))
+        let key = self.key();
+        let body = store.open(&key, 0).await?.filter(|body| body.total <= Some(Self::SIZE_LIMIT as u64));
+        let Some(body) = body else { return Ok(None) };
+        Ok(Some(body.read_all(Self::SIZE_LIMIT, &key).await?).filter(|bytes| self.is(bytes)))
     }
 
     pub async fn fetch(self, store: &dyn Store) -> Result<Vec<u8>> {

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::signing::{Signer, random_key};
-use super::{ClusterSecrets, sealing};
+use super::{ClusterSecrets, ControlPlaneKeys, sealing};
 use crate::base::{Digest, Error, Result, Secret};
 use crate::pki::Authority;
 
@@ -33,6 +33,22 @@ impl Rotatable {
             Self::Signer => "signer",
             Self::SealingKey => "sealing-key",
             Self::Ca => "ca",
+        }
+    }
+
+    /// The keys of this kind, each by a text that identifies it.
+    pub(super) fn texts<'a>(
+        self,
+        keys: &'a ControlPlaneKeys,
+        signers: &'a [String],
+        sealing: &'a [Secret],
+    ) -> Vec<&'a str> {
+        match self {
+            Self::JoinTokens => keys.join_seeds.iter().map(Secret::expose).collect(),
+            Self::GossipKey => keys.gossip_keys.iter().map(Secret::expose).collect(),
+            Self::Signer => signers.iter().map(String::as_str).collect(),
+            Self::SealingKey => sealing.iter().map(Secret::expose).collect(),
+            Self::Ca => keys.cas.cluster.iter().map(|ca| ca.certificate.as_str()).collect(),
         }
     }
 
@@ -106,7 +122,7 @@ impl ClusterSecrets {
                 "cluster.secrets has lost a key that the rotation of {} needs",
                 of.as_str()
             ))
-            .fix("restore it, or remove its `rotation` to begin anew"));
+            .fix("restore the cluster.secrets that the last `keelson rotate` wrote"));
         }
         let after = self.fingerprints(of);
         self.lineage.retired.extend(before.difference(&after));
@@ -116,14 +132,8 @@ impl ClusterSecrets {
     }
 
     pub(super) fn fingerprints(&self, of: Rotatable) -> BTreeSet<Digest> {
-        let keys = &self.control_plane;
-        let texts: Vec<&str> = match of {
-            Rotatable::JoinTokens => keys.join_seeds.iter().map(Secret::expose).collect(),
-            Rotatable::GossipKey => keys.gossip_keys.iter().map(Secret::expose).collect(),
-            Rotatable::Signer => self.signers.iter().map(|signer| signer.public.as_str()).collect(),
-            Rotatable::SealingKey => self.sealing_keys.iter().map(Secret::expose).collect(),
-            Rotatable::Ca => keys.cas.cluster.iter().map(|ca| ca.certificate.as_str()).collect(),
-        };
+        let signers = self.signer_keys();
+        let texts = of.texts(&self.control_plane, &signers, &self.sealing_keys);
         texts.into_iter().map(|text| of.fingerprint(text)).collect()
     }
 }

@@ -80,6 +80,10 @@ impl SecretsFile {
             writer.finish()?.finish().map(drop)
         };
         encode().at("encrypt", &self.path)?;
+        if bytes.len() > SIZE_LIMIT {
+            let message = format!("{} would grow past the {SIZE_LIMIT} bytes that keelson reads", self.path.display());
+            return Err(Error::invalid(message).fix("shorten its passwords"));
+        }
         // Through a link, so that the copy in a vault's folder is the one that changes.
         write_atomically(&self.path.canonicalize().unwrap_or_else(|_| self.path.clone()), &bytes, 0o600)
     }

@@ -106,6 +106,7 @@ fn init_writes_a_valid_spec_and_private_secrets_and_never_overwrites_them() {
         assert!(files.iter().map(|file| fs::read(file).ok()).eq(before));
         fs::remove_file(&files[gone]).unwrap();
     }
+    fs::remove_file(folder.path().join(".keelson-new")).unwrap();
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
 

@@ -3,6 +3,7 @@
 mod copies;
 mod downloads;
 mod formats;
+mod gate;
 mod gossip;
 mod http;
 mod init_and_check;
@@ -19,3 +20,4 @@ mod site;
 mod specs;
 mod up_under_a_root;
 mod user_data;
+mod writers;

@@ -1,18 +1,8 @@
 //! `publish`, and what a node makes of a store that has been meddled with.
 
 use std::fs;
-use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use async_trait::async_trait;
-use keelson::base::Result;
-use keelson::net::{Body, Http, Policy};
-use keelson::state::{self, ClusterSecrets, Draft};
-use keelson::store::{self, Store};
-use url::Url;
-
-use crate::site::{NAME, Site};
+use crate::site::Site;
 
 #[test]
 fn publishing_again_changes_nothing_until_the_spec_or_a_secret_does() {
@@ -82,9 +72,6 @@ fn a_changed_byte_in_any_object_is_refused_at_once_and_mended_by_publishing() {
         ran.fails(1, &[complaint]);
         assert!(!site.path("root/opt").exists() && !site.path("root/etc").exists());
 
-        if folder == "current" {
-            fs::remove_file(site.path("state/current")).unwrap();
-        }
         site.publish();
         site.up("masters", &[]).ok();
     }
@@ -102,7 +89,8 @@ fn an_older_pointer_is_refused_until_the_store_moves_on() {
     site.up("workers", &["--timeout", "3s"]).fails(1, &["sequence 1, older than the 2"]);
     assert_eq!(site.read("root/etc/motd"), "new");
 
-    assert_eq!(site.publish()["sequence"], 3);
+    let mended = site.publish();
+    assert_eq!((&mended["sequence"], &mended["changed"]), (&2.into(), &true.into()));
     site.up("workers", &[]).ok();
 }
 
@@ -113,7 +101,7 @@ fn a_store_made_anew_is_brought_past_what_nodes_have_seen() {
     site.publish();
     site.up("workers", &[]).ok();
     fs::remove_dir_all(site.path("state")).unwrap();
-    site.publish();
+    site.on_state(&["publish", "--new-store"]).ok();
 
     site.up("workers", &["--timeout", "3s"]).fails(1, &["keelson publish --sequence-above 2"]);
     site.run(&["publish", "--state", &site.state, "--sequence-above", "2"]).ok();
@@ -131,76 +119,4 @@ fn with_assets_the_store_is_all_that_a_node_needs() {
 
     assert_eq!(site.read("root/opt/keelson/bin/kube-apiserver"), "the program kube-apiserver");
     assert_eq!(site.run(&["publish", "--state", &site.state, "--with-assets", "-o", "json"]).json()["changed"], false);
-}
-
-/// Lets a rival publish, whole, just before this store's first write of a key that starts with `before`.
-struct Raced<'a> {
-    store: Arc<dyn Store>,
-    before: &'a str,
-    rival: &'a Site,
-    has_raced: AtomicBool,
-}
-
-#[async_trait]
-impl Store for Raced<'_> {
-    async fn put(&self, key: &str, bytes: Vec<u8>) -> Result<()> {
-        if key.starts_with(self.before) && !self.has_raced.swap(true, Ordering::Relaxed) {
-            self.rival.publish();
-        }
-        self.store.put(key, bytes).await
-    }
-    fn describe(&self) -> String {
-        self.store.describe()
-    }
-    fn is_writable(&self) -> bool {
-        true
-    }
-    async fn open(&self, key: &str, offset: u64) -> Result<Option<Body>> {
-        self.store.open(key, offset).await
-    }
-    async fn list(&self, prefix: &str) -> Result<Vec<String>> {
-        self.store.list(prefix).await
-    }
-    async fn size(&self, _: &str) -> Result<Option<u64>> {
-        unreachable!()
-    }
-    async fn put_file(&self, _: &str, _: &Path) -> Result<()> {
-        unreachable!()
-    }
-    async fn delete(&self, _: &str) -> Result<()> {
-        unreachable!()
-    }
-    async fn put_public(&self, _: &str, _: &Path) -> Result<Url> {
-        unreachable!()
-    }
-    async fn public_url(&self, _: &str) -> Result<Url> {
-        unreachable!()
-    }
-}
-
-#[tokio::test]
-async fn a_second_publisher_is_noticed_wherever_it_cuts_in() {
-    for before in ["revisions/", "history/", "current"] {
-        let site = Site::published("");
-        let mut spec = keelson::spec::load(&site.path("cluster.yaml")).unwrap();
-        spec.api.names.push("ours.example".into());
-        site.append("cluster.yaml", "api: {names: [rivals.example]}");
-        let secrets = ClusterSecrets::load_beside(&site.path("cluster.yaml"), NAME).unwrap();
-        let store =
-            store::open(&site.state.parse().unwrap(), &Http::new(&Policy::default()).unwrap(), None, None).unwrap();
-        let raced = Raced { store, before, rival: &site, has_raced: false.into() };
-
-        let draft = Draft {
-            spec: &spec,
-            secrets: &secrets,
-            openstack: None,
-            s3: None,
-            assets_in_store: false,
-            sequence_above: 0,
-            checks_versions: true,
-        };
-        let error = state::publish(&raced, draft).await.err().expect(before);
-
-        assert!(error.message.contains("somebody else is publishing"), "{error}");
-    }
 }

@@ -19,7 +19,7 @@ fn publish_tells_what_restarts_in_which_group() {
         ("files: [{path: /etc/motd, content: hello}]", &none, &none),
         ("components: {kube-proxy: {flags: {v: 2}}}", &json!(["kube-proxy"]), &json!(["kube-proxy"])),
         ("components: {etcd: {flags: {snapshot-count: 5}}}", &json!(["etcd"]), &none),
-        ("api: {names: [api.example.com]}", &json!(["kube-apiserver"]), &none),
+        ("api: {names: [127.0.0.9]}", &json!(["kube-apiserver"]), &none),
         ("proxy: {url: 'http://proxy.example:3128'}", &node, &node),
         (
             "files: [{path: /etc/systemd/system/kubelet.service.d/a.conf, content: '', groups: [workers]}]",
@@ -38,14 +38,13 @@ fn publish_tells_what_restarts_in_which_group() {
         );
     }
 
-    site.edit("cluster.yaml", "1.34.3", "1.35.0");
+    site.pin_kubernetes("1.35.0");
     assert_eq!(site.publish()["drains"], json!(["masters", "workers"]));
     site.append(
         "cluster.yaml",
         "components: {etcd: {flags: {snapshot-count: 5}}}\nports: {api: 7443}\nupdates: {drain: never}",
     );
-    let ran = site.on_state(&["publish"]);
-    assert!(ran.stderr.contains("ports.api cannot change one node at a time"), "{}", ran.stderr);
+    let ran = site.on_state(&["publish", "--allow", "ports.api"]);
     assert!(ran.ok().contains("masters: backs etcd up, restarts keelson-api-proxy, etcd, kube-apiserver"));
 }
 
@@ -66,7 +65,7 @@ fn a_skipped_minor_version_and_an_older_etcd_are_refused_before_anything_is_writ
     site.on_state(&["publish", "--skip-version-check"]).ok();
 
     for version in ["1.35.0", "1.36.0"] {
-        fs::write(site.path("cluster.yaml"), first.replace("1.34.3", version)).unwrap();
+        site.pin_kubernetes(version);
         site.publish();
     }
     site.on_state(&["rollback", "1"])
@@ -86,7 +85,7 @@ fn rollback_publishes_an_earlier_spec_under_a_new_number_and_nodes_follow() {
         (&listed[0]["sequence"], &listed[0]["current"], &listed[1]["current"]),
         (&json!(3), &json!(true), &json!(false))
     );
-    assert_eq!((&listed[0]["changes"], &listed[2]["changes"]), (&json!(["files: changed"]), &Value::Null));
+    assert_eq!((&listed[0]["changes"], &listed[2]["changes"]), (&json!(["files[/etc/motd]: changed"]), &Value::Null));
     assert_eq!(site.on_state(&["revisions", "--limit", "1"]).ok().lines().count(), 2);
 
     let hash = listed[0]["revision"].as_str().unwrap()[..12].to_uppercase();
@@ -111,6 +110,13 @@ fn rollback_signs_nothing_that_somebody_else_has_put_into_the_history() {
             fs::copy(entry.path(), site.path(folder).join(entry.file_name())).unwrap();
         }
     }
+    site.on_state(&["rollback", "3"]).fails(2, &["no revision is called"]);
+
+    // With a link of the history gone, it is read by the listing.
+    let entries = fs::read_dir(site.path("state/history")).unwrap().map(|entry| entry.unwrap().path());
+    entries
+        .filter(|path| path.to_string_lossy().contains("/0000000001-"))
+        .for_each(|path| fs::remove_file(path).unwrap());
     site.on_state(&["rollback"]).fails(2, &["cannot come back", "not signed by this cluster's signers"]);
     assert_eq!(revisions(&site)[1]["unusable"], "it is not signed by this cluster's signers");
 }

@@ -65,7 +65,9 @@ fn a_node_that_has_missed_a_rotation_is_locked_out_until_it_gets_a_new_boot_conf
         let site = Site::published("");
         site.up("masters", &[]).ok();
         (0..3).for_each(|_| _ = next_stage(&site, secret, &[]));
-        site.up("masters", &[]).fails(1, &[refusal]);
+        let ran = site.up("masters", &[]);
+        assert!(!ran.stderr.contains("delete"), "{}", ran.stderr);
+        ran.fails(1, &[refusal, "predates a rotation", "keelson up --conf"]);
         site.write_boot_configs(&site.state);
         site.up("masters", &[]).ok();
     }
@@ -80,9 +82,6 @@ fn a_rotation_that_was_cut_off_goes_on_and_no_other_begins_meanwhile() {
     site.on_state(&["rotate", "ca"]).fails(2, &["the rotation of gossip-key is not finished"]);
 
     fs::write(site.path("state/current"), pointer).unwrap();
-    site.on_state(&["rotate", "gossip-key", "--no-wait"]).fails(1, &["has sequence 1, and there has been a 2"]);
-    let claims = fs::read_dir(site.path("state/history")).unwrap().map(|entry| entry.unwrap().path());
-    fs::remove_file(claims.max().unwrap()).unwrap();
     assert_eq!(["added", "used"], [(); 2].map(|()| next_stage(&site, "gossip-key", &[])["stage"].take()));
     site.up("workers", &[]).ok();
     assert!(!site.path("root/etc/motd").exists(), "it published cluster.yaml");

@@ -33,6 +33,14 @@ impl Ran {
         serde_json::from_str(&self.ok()).unwrap()
     }
 
+    /// The `error` of a command that was given `--output json`.
+    #[track_caller]
+    pub fn error(self, status: i32, kind: &str) -> Value {
+        let error = serde_json::from_str::<Value>(&self.stdout).expect(&self.stderr)["error"].take();
+        assert_eq!((self.status, error["kind"].as_str()), (status, Some(kind)), "{}", self.stderr);
+        error
+    }
+
     #[track_caller]
     pub fn fails(self, status: i32, saying: &[&str]) {
         assert_eq!(self.status, status, "{}{}", self.stdout, self.stderr);
@@ -104,6 +112,27 @@ impl Site {
         site.publish();
         site.write_boot_configs(&site.state);
         site
+    }
+
+    /// Pins other programs, under another version of Kubernetes.
+    pub fn pin_kubernetes(&self, version: &str) {
+        let mut spec: Value = serde_saphyr::from_str(&self.read("cluster.yaml")).unwrap();
+        spec["kubernetes"]["version"] = version.into();
+        for (name, pin) in
+            spec["assets"].as_object_mut().unwrap().iter_mut().filter(|(name, _)| name.starts_with("kube"))
+        {
+            pin["sha256"] = self.add_asset(name, format!("the program {name} {version}").as_bytes()).to_string().into();
+        }
+        fs::write(self.path("cluster.yaml"), serde_saphyr::to_string(&spec).unwrap()).unwrap();
+    }
+
+    /// A colleague's copy of the files as they are now, for the same store.
+    pub fn checkout(&self) -> Self {
+        let other = Self { folder: TempDir::new().unwrap(), state: self.state.clone() };
+        for name in ["cluster.yaml", "cluster.secrets"] {
+            fs::copy(self.path(name), other.path(name)).unwrap();
+        }
+        other
     }
 
     pub fn add_asset(&self, name: &str, bytes: &[u8]) -> Digest {

@@ -75,7 +75,6 @@ fn user_data_is_the_same_whatever_else_changes_in_the_cluster() {
         "cluster.yaml",
         &format!("api: {{names: [a.example]}}\nfiles: [{{path: /etc/big, content: {}}}]", "x".repeat(90_000)),
     );
-    site.publish();
     assert_eq!(both(), before);
 }
 

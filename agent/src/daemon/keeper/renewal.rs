@@ -56,7 +56,7 @@ fn share_left(root: &Root) -> f64 {
 async fn in_turn(root: &Root, sessions: &Sessions, known: &Known) -> Result<()> {
     let Some(keys) = known.desired.keys() else { return renew(root, sessions).await };
     let kube = Kube::as_master(&known.desired.revision, keys)?;
-    let mut lease = Lease::new(&kube, LEASE, &known.identity.name, 0);
+    let mut lease = Lease::new(&kube, LEASE, &known.identity.name);
     let patience = (known.desired.revision.spec.certificates.lifetime.0 / 20).min(LONGEST_PAUSE);
     timeout(patience, lease.acquire()).await.map_err(|_| {
         Error::passing(format!("the Lease {LEASE} cannot be had: another master is renewing, or the API is down"))

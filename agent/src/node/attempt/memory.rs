@@ -47,6 +47,8 @@ impl Attempt<'_> {
             let has_served = std::mem::take(&mut self.ledger.settled) || !self.run.root.is_live();
             self.ledger.previous = old.filter(|_| has_served).or(self.ledger.previous);
         }
+        // What an image was baked with has served nobody.
+        self.ledger.previous.take_if(|_| self.run.root.is_live() && self.ledger.role.is_none());
         self.ledger.role = identity.map(|_| self.boot.role());
         self.ledger.pointer = Some(desired.pointer.clone());
         self.save_ledger()

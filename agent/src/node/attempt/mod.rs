@@ -1,11 +1,13 @@
 //! One attempt to make the node, from its boot config to healthy services. It holds the lock throughout.
 
+mod first_revision;
 mod memory;
 mod renewal;
 mod sources;
 mod threshold;
 
 use time::OffsetDateTime;
+use tokio::time::Instant;
 
 use super::announcer::Stage;
 use super::health::Checks;
@@ -35,6 +37,8 @@ struct Attempt<'a> {
     grant: Option<Grant>,
     /// The first error that was put off until the services have been started.
     put_off: Option<Error>,
+    /// On a new master: the settled revision, by which it chose its own.
+    known_settled: Option<Pointer>,
 }
 
 impl Run {
@@ -59,6 +63,7 @@ impl Run {
             boot,
             boot_text,
             put_off: None,
+            known_settled: None,
         };
         if matches!(self.goal, Goal::Renew | Goal::Rejoin) { attempt.renew().await } else { attempt.make_node().await }
     }
@@ -96,6 +101,10 @@ impl Attempt<'_> {
         let volumes = Volumes { run, desired: &desired, identity: identity.as_ref(), access: &access };
         let mounting = async { (volumes.for_etcd().await, volumes.further().await) };
         let (downloaded, (volume_member, mounted)) = tokio::join!(self.download(&desired, &access), mounting);
+        run.stuck_since.set(volume_member.is_ok().then(|| run.stuck_since.get().unwrap_or_else(Instant::now)));
+        if volume_member.is_ok() {
+            self.confirm_first_revision(&desired, false).await?;
+        }
         self.go_on_if_settled(downloaded)?;
         let member = volume_member?.or_else(|| self.boot.etcd_member.clone());
         self.go_on_if_settled(mounted)?;
@@ -110,6 +119,7 @@ impl Attempt<'_> {
                 run.announcer.progress(Stage::Etcd, "preparing the etcd member");
                 let etcd = etcd::Member::new(root, &desired, identity, &access, &run.report)?;
                 etcd.prepare(member.as_deref(), |error| run.setback(error)).await?;
+                self.confirm_first_revision(&desired, true).await?;
             }
         }
 
@@ -217,7 +227,7 @@ impl Attempt<'_> {
         let Some(reason) = reason.filter(|reason| self.run.renews || !reason.ends_with(AGEING)) else { return Ok(()) };
         if !self.run.dry_run {
             self.run.announcer.progress(Stage::Etcd, "joining the cluster");
-            match control_plane.join(desired, identity, self.grant.is_none()).await {
+            match control_plane.join(desired, identity, self.grant.is_none() && self.is_new()).await {
                 Ok(grant) => {
                     grant.save(&self.run.root)?;
                     self.grant = Some(grant);

@@ -10,59 +10,62 @@ use crate::spec::Role;
 use crate::store::Store;
 
 impl Attempt<'_> {
-    pub(super) async fn revision(&self) -> Result<Desired> {
+    pub(super) async fn revision(&mut self) -> Result<Desired> {
         let (root, boot, ledger) = (&self.run.root, &self.boot, &self.ledger);
         let saved = Desired::saved(root, boot, ledger).await;
         let update = Update::under_way(root);
         let stays = self.run.goal.restores() || (self.run.goal == Goal::Boot && (ledger.settled || update.is_some()));
-        let at_boot = || Access::at_boot(boot, &self.run.sessions).map(|access| self.stores(&access));
         // A run by hand may have taken the node further meanwhile.
         let update =
             update.filter(|update| ledger.pointer.as_ref().is_none_or(|own| own.sequence <= update.to.sequence));
         if let (Goal::Update | Goal::Return, Some(update)) = (self.run.goal, update) {
-            let stores = saved.as_ref().map_or_else(at_boot, |saved| Ok(self.stores(&self.access(saved)?)))?;
-            return Desired::of(
-                root,
-                boot,
-                if self.run.goal == Goal::Update { update.to } else { update.from },
-                &stores,
-            )
-            .await;
+            let stores =
+                saved.as_ref().map_or_else(|| self.stores_at_boot(), |saved| Ok(self.stores(&self.access(saved)?)))?;
+            let pointer = if self.run.goal == Goal::Update { update.to } else { update.from };
+            return Desired::of(root, boot, pointer, &stores).await;
         }
         match (saved, &ledger.pointer) {
             (Some(saved), _) if stays => Ok(saved),
-            (None, Some(pointer)) if stays => Desired::of(root, boot, pointer.clone(), &at_boot()?).await,
-            (None, _) => {
-                let anchor = Desired::anchor(boot, None, ledger.highest_sequence);
-                let newest = Desired::newest(root, boot, &anchor, &at_boot()?).await;
-                // Only the daemon can hear of a master.
-                if boot.role() == Role::Worker && newest.as_ref().is_err_and(Error::is_passing) {
-                    self.start_daemon().await?;
-                }
-                newest
-            }
-            (Some(saved), _) => {
-                let mut anchor = Desired::anchor(boot, Some(&saved), ledger.highest_sequence);
-                if BootCopy::has_other_trust(root, boot) {
-                    anchor.signers.extend(boot.signers.clone());
-                }
-                let mut newest = Desired::newest(root, boot, &anchor, &self.stores(&self.access(&saved)?)).await;
-                // The revision's password may be the one that was changed, and the boot config's the new one.
-                if newest.as_ref().is_err_and(|error| !error.is_passing()) {
-                    newest = Desired::newest(root, boot, &anchor, &at_boot()?).await.or(newest);
-                }
-                let failed = Update::last(root).filter(|update| matches!(update.progress, Progress::Failed { .. }));
-                let has_failed = |newest: &Desired| failed.as_ref().is_some_and(|update| update.to == newest.pointer);
-                match newest {
-                    Err(error) if self.run.goal == Goal::Boot => {
-                        self.run.report.warn(format!("going on with the revision at hand: {}", error.message));
-                        Ok(saved)
-                    }
-                    Ok(newest) if self.run.goal == Goal::Boot && has_failed(&newest) => Ok(saved),
-                    newest => newest,
-                }
-            }
+            (None, Some(pointer)) if stays => Desired::of(root, boot, pointer.clone(), &self.stores_at_boot()?).await,
+            (saved, _) if self.is_new() => self.first_revision(saved).await,
+            (saved, _) => self.newest(saved).await,
         }
+    }
+
+    /// At boot, the revision at hand will do where the newest cannot be had.
+    pub(super) async fn newest(&self, saved: Option<Desired>) -> Result<Desired> {
+        let (root, boot, ledger) = (&self.run.root, &self.boot, &self.ledger);
+        let mut anchor = Desired::anchor(boot, saved.as_ref(), ledger.highest_sequence);
+        let Some(saved) = saved else {
+            let newest = Desired::newest(root, boot, &anchor, &self.stores_at_boot()?).await;
+            // Only the daemon can hear of a master.
+            if boot.role() == Role::Worker && newest.as_ref().is_err_and(Error::is_passing) {
+                self.start_daemon().await?;
+            }
+            return newest;
+        };
+        if BootCopy::has_other_trust(root, boot) {
+            anchor.signers.extend(boot.signers.clone());
+        }
+        let mut newest = Desired::newest(root, boot, &anchor, &self.stores(&self.access(&saved)?)).await;
+        // The revision's password may be the one that was changed, and the boot config's the new one.
+        if newest.as_ref().is_err_and(|error| !error.is_passing()) {
+            newest = Desired::newest(root, boot, &anchor, &self.stores_at_boot()?).await.or(newest);
+        }
+        let failed = Update::last(root).filter(|update| matches!(update.progress, Progress::Failed { .. }));
+        let has_failed = |newest: &Desired| failed.as_ref().is_some_and(|update| update.to == newest.pointer);
+        match newest {
+            Err(error) if self.run.goal == Goal::Boot => {
+                self.run.report.warn(format!("going on with the revision at hand: {}", error.message));
+                Ok(saved)
+            }
+            Ok(newest) if self.run.goal == Goal::Boot && has_failed(&newest) => Ok(saved),
+            newest => newest,
+        }
+    }
+
+    pub(super) fn stores_at_boot(&self) -> Result<Vec<Arc<dyn Store>>> {
+        Access::at_boot(&self.boot, &self.run.sessions).map(|access| self.stores(&access))
     }
 
     pub(super) fn access(&self, desired: &Desired) -> Result<Access> {

@@ -1,6 +1,7 @@
 //! packaging/cluster.schema.json is written by hand, and so is the reader. These tests keep the two, and the manual,
 //! in step.
 
+mod effects;
 mod reader;
 mod reference;
 mod validation;

@@ -1,0 +1,64 @@
+//! Which keys may follow the published ones.
+
+use crate::base::{Code, Error, Result};
+use crate::state::present::Opened;
+use crate::state::signing::Signer;
+use crate::state::{ClusterSecrets, Revision, Rotatable};
+
+const NEWEST: &str = "use the cluster.secrets that the last `keelson rotate` wrote";
+
+/// Refuses a cluster.secrets that a published rotation has left behind.
+pub(in crate::state) fn check_generation(published: &Revision, secrets: &ClusterSecrets) -> Result<()> {
+    let is_retired = |of: &Rotatable| !secrets.fingerprints(*of).is_disjoint(&published.lineage.retired);
+    if let Some(of) = Rotatable::ALL.into_iter().find(is_retired) {
+        return Err(stale(format!("cluster.secrets holds a secret that `keelson rotate {}` has retired", of.as_str())));
+    }
+    match secrets.lineage.generation < published.lineage.generation {
+        true => Err(stale("this cluster.secrets is from before a rotation that has been published".into())),
+        false => Ok(()),
+    }
+}
+
+pub(super) fn check_succession(published: &Opened, secrets: &ClusterSecrets) -> Result<()> {
+    // Two who rotate at once each make a key of their own, and only the winner's is published.
+    let has = |of: Rotatable, text: &str| {
+        let fingerprint = of.fingerprint(text);
+        secrets.fingerprints(of).contains(&fingerprint) || secrets.lineage.retired.contains(&fingerprint)
+    };
+    let Opened { revision, sealed } = published;
+    let lacks = |of: &Rotatable| match sealed {
+        Some(sealed) => {
+            of.texts(&sealed.keys, &revision.signers, &sealed.sealing_keys).iter().any(|text| !has(*of, text))
+        }
+        None => *of == Rotatable::Signer && revision.signers.iter().any(|signer| !has(*of, signer)),
+    };
+    if let Some(of) = Rotatable::ALL.into_iter().find(lacks) {
+        return Err(stale(format!("cluster.secrets lacks a key that `keelson rotate {}` has published", of.as_str())));
+    }
+    match revision.signers.contains(&Signer::sign(&secrets.signers, &[])?.0) {
+        true => Ok(()),
+        false => {
+            Err(Error::invalid("nodes would refuse this signature: the published revision does not name its signer")
+                .fix("bring a signer in with `keelson rotate signer`, and with --recovery if the old one is lost"))
+        }
+    }
+}
+
+/// Nodes understand each other only across one stage. And a rotation starts its own rollout, with whatever is in it.
+pub(super) fn check_pace(next: &Revision, is_rotation: bool, published: &Revision, settled: &Revision) -> Result<()> {
+    let furthest = published.lineage.generation.max(settled.lineage.generation.saturating_add(1));
+    let cause = if next.lineage.generation > furthest {
+        "the last stage of a rotation has not reached the nodes yet"
+    } else if is_rotation && next != published && next.spec != settled.spec {
+        "the published spec has not been rolled out, and a rotation would roll it out"
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(cause)
+        .fix("let its rollout finish, or `keelson rollback`; to go on regardless, add --allow rotation")
+        .code(Code::UnsafeChange))
+}
+
+fn stale(message: String) -> Error {
+    Error::invalid(message).fix(NEWEST).code(Code::Stale)
+}

@@ -1,0 +1,114 @@
+//! Versions that cannot follow the running ones, as far as the pins tell. Each node also asks the programs.
+
+use crate::base::{Error, Result, Version};
+use crate::spec::{AssetName, Cluster, PerArch};
+
+const OVERRIDE: &str = "if you are sure, add --skip-version-check";
+const KUBERNETES: [AssetName; 6] = [
+    AssetName::Kubelet,
+    AssetName::Kubectl,
+    AssetName::KubeProxy,
+    AssetName::KubeApiserver,
+    AssetName::KubeControllerManager,
+    AssetName::KubeScheduler,
+];
+
+pub(super) struct Running<'a> {
+    pub published: &'a Cluster,
+    pub settled: Option<&'a Cluster>,
+    /// What every master has, if that is known.
+    pub masters: Option<&'a Cluster>,
+}
+
+impl Running<'_> {
+    pub fn check(&self, next: &Cluster, is_rollback: bool) -> Result<()> {
+        self.check_steps("Kubernetes", kubernetes, next)?;
+        self.check_steps("etcd", etcd, next)?;
+
+        // Until every member has a new etcd, the data stays as the old one wrote it.
+        let (floor, whose) = self.masters.map_or((self.published, "published"), |masters| (masters, "masters'"));
+        if let Some((old, new)) = etcd(floor).zip(etcd(next))
+            && new < old
+            && etcd(self.published) != Some(new)
+        {
+            return Err(Error::invalid(format!("etcd {new} would be a downgrade from the {whose} {old}"))
+                .fix(format!("keep assets.etcd at {old}; {OVERRIDE}")));
+        }
+        let goes_back = self.settled.is_some_and(|settled| {
+            settled.kubernetes == next.kubernetes
+                && KUBERNETES.iter().all(|name| pin(settled, *name) == pin(next, *name))
+        });
+        if is_rollback || goes_back { Ok(()) } else { self.check_kubernetes(next) }
+    }
+
+    /// Nodes may be on the published revision or on the settled one.
+    fn check_steps(&self, what: &str, version: fn(&Cluster) -> Option<Version>, next: &Cluster) -> Result<()> {
+        let Some(new) = version(next).filter(|new| version(self.published) != Some(*new)) else { return Ok(()) };
+        let settled = self.settled.and_then(version);
+        if settled.is_some_and(|settled| new.minors_above(settled) == 0) {
+            return Ok(());
+        }
+        for (whose, old) in [("published", version(self.published)), ("settled", settled)] {
+            if let Some(old) = old.filter(|old| new.minors_above(*old).abs() > 1) {
+                return Err(Error::invalid(format!("{what} {new} would skip a minor version from the {whose} {old}"))
+                    .fix(format!("go one minor version at a time, and let each rollout finish; {OVERRIDE}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_kubernetes(&self, next: &Cluster) -> Result<()> {
+        let Some((old, new)) = kubernetes(self.published).zip(kubernetes(next)) else { return Ok(()) };
+        let floor = self.settled.and_then(kubernetes).unwrap_or(old).min(old);
+        if new.minors_above(floor) < 0 {
+            return Err(Error::invalid(format!(
+                "Kubernetes {new} is an older minor version than the cluster's {floor}"
+            ))
+            .fix(format!("to undo an upgrade, use `keelson rollback`; {OVERRIDE}")));
+        }
+        let pin_again = format!("copy the pins that `keelson init --kubernetes {new}` writes in an empty folder");
+        for name in KUBERNETES {
+            let (before, after) = (pin(self.published, name), pin(next, name));
+            let is_old = after.iter().any(|download| before.iter().any(|old| old.sha256 == download.sha256));
+            if new != old && is_old {
+                let name = name.as_str();
+                return Err(Error::invalid(format!("kubernetes.version is {new}, but assets.{name} still pins {old}"))
+                    .fix(format!("{pin_again}; {OVERRIDE}")));
+            }
+            // Upstream's addresses have the release as a folder.
+            let folders =
+                after.iter().flat_map(|download| &download.urls).filter_map(url::Url::path_segments).flatten();
+            let mut named = folders.filter(|folder| folder.starts_with("v1.")).filter_map(Version::find);
+            if let Some(other) = named.find(|named| *named != new).filter(|_| new != old || !is_old) {
+                let name = name.as_str();
+                return Err(Error::invalid(format!("kubernetes.version is {new}, but assets.{name} names {other}"))
+                    .fix(format!("correct the version, or {pin_again}; {OVERRIDE}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn pin(spec: &Cluster, name: AssetName) -> Vec<&crate::spec::Download> {
+    spec.assets.get(&name).map(PerArch::all).unwrap_or_default()
+}
+
+fn kubernetes(spec: &Cluster) -> Option<Version> {
+    Version::find(&spec.kubernetes.version)
+}
+
+/// By the name of its archive.
+fn etcd(spec: &Cluster) -> Option<Version> {
+    let mut urls = pin(spec, AssetName::Etcd).into_iter().flat_map(|download| &download.urls);
+    urls.find_map(|url| Version::find(url.path_segments()?.next_back()?))
+}
+
+impl Cluster {
+    /// Whether a master that has run this may be unable to run `old`, or to serve its kubelets with that.
+    pub fn outgrows(&self, old: &Self) -> bool {
+        let is_newer = |(new, old): (Version, Version)| new.minors_above(old) > 0;
+        let has_other_etcd = || pin(self, AssetName::Etcd) != pin(old, AssetName::Etcd);
+        kubernetes(self).zip(kubernetes(old)).is_some_and(is_newer)
+            || etcd(self).zip(etcd(old)).map_or_else(has_other_etcd, is_newer)
+    }
+}

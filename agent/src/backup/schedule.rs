@@ -25,7 +25,7 @@ pub async fn keep(root: &Root, desired: &Desired, access: &Access) -> Infallible
     let mut pause = rule.interval.0.min(FIRST_LOOK);
     loop {
         sleep(pause).await;
-        if rule.enabled && Ledger::load(root).ok().flatten().is_some_and(|ledger| ledger.settled) {
+        if rule.enabled && Ledger::peek(root).is_some_and(|ledger| ledger.settled) {
             let outcome = take_if_due(root, desired, access, since).await;
             trouble.set(outcome.as_ref().err());
             pause = outcome.unwrap_or(rule.interval.0.min(AFTER_FAILURE)).clamp(Duration::from_secs(1), LONGEST_PAUSE);

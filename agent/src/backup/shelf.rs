@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Backup, LastBackup, Spool, retention, snapshot};
-use crate::base::{Document, Error, Result, timestamp_of};
+use crate::base::{Document, Error, Kind, Result, timestamp_of};
 use crate::host::{Root, Saved};
 use crate::net::Body;
 use crate::node::{Access, Desired};
@@ -30,6 +30,15 @@ struct Record {
 
 impl Document for Record {
     const FORMAT: u32 = 1;
+}
+
+/// What to do about a record that a later keelson wrote.
+#[derive(Clone, Copy)]
+enum LaterFormat {
+    /// Backups must go on.
+    Skip,
+    /// A restore must not take an older backup in its place.
+    Refuse,
 }
 
 pub struct Shelf {
@@ -65,14 +74,19 @@ impl Shelf {
     pub async fn list(&self) -> Result<Vec<Backup>> {
         let mut backups = Vec::new();
         for name in names(&self.files().await?, ".json") {
-            backups.extend(self.record(name).await?);
+            backups.extend(self.record(name, LaterFormat::Skip).await?);
         }
         Ok(backups)
     }
 
+    /// Of those that this keelson can read.
     pub async fn newest(&self) -> Result<Option<Backup>> {
+        self.latest(LaterFormat::Skip).await
+    }
+
+    async fn latest(&self, later: LaterFormat) -> Result<Option<Backup>> {
         for name in names(&self.files().await?, ".json") {
-            match self.record(name).await? {
+            match self.record(name, later).await? {
                 Some(backup) if backup.is_from_the_future() => {
                     tracing::warn!(
                         "the backup {name} is from the future, and is passed over; check the masters' clocks"
@@ -88,8 +102,11 @@ impl Shelf {
     /// By its name, or `latest`.
     pub async fn find(&self, name: &str) -> Result<Backup> {
         let found = match name.trim().trim_end_matches(".age") {
-            name if name.eq_ignore_ascii_case("latest") => self.newest().await?,
-            name => self.list().await?.into_iter().find(|backup| backup.name.eq_ignore_ascii_case(name)),
+            name if name.eq_ignore_ascii_case("latest") => self.latest(LaterFormat::Refuse).await?,
+            name => match names(&self.files().await?, ".json").find(|listed| listed.eq_ignore_ascii_case(name)) {
+                Some(listed) => self.record(listed, LaterFormat::Refuse).await?,
+                None => None,
+            },
         };
         found.ok_or_else(|| {
             Error::invalid(format!("{} has no backup {name:.80?}", self.describe()))
@@ -154,9 +171,16 @@ impl Shelf {
             .collect())
     }
 
-    async fn record(&self, name: &str) -> Result<Option<Backup>> {
+    async fn record(&self, name: &str, later: LaterFormat) -> Result<Option<Backup>> {
         let bytes = self.store.get(&self.key(name, "json"), RECORD_LIMIT).await?.unwrap_or_default();
-        let record = Record::from_json(&bytes, name).ok();
+        let record = match (Record::from_json(&bytes, format_args!("the backup {name}")), later) {
+            (Err(error), LaterFormat::Refuse) if error.kind == Kind::Invalid => return Err(error),
+            (Err(error), LaterFormat::Skip) if error.kind == Kind::Invalid => {
+                tracing::warn!("{}, so it is left as it is", error.message);
+                None
+            }
+            (read, _) => read.ok(),
+        };
         let vouched = record.filter(|record| self.voucher.verify(&record.backup.to_string(), &record.mac));
         Ok(vouched
             .and_then(|record| serde_json::from_value::<Backup>(record.backup).ok())

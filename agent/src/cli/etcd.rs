@@ -13,7 +13,7 @@ use crate::base::{Error, Result, Secret, text};
 use crate::etcd::{self, Etcd, MemberState, Origin, Restore};
 use crate::host::Root;
 use crate::net::Body;
-use crate::node::{Access, Goal, Known, Run, Sessions, sealing_keys};
+use crate::node::{Access, Goal, Known, Run, Sessions, check_saved, sealing_keys};
 use crate::state::sealing;
 
 #[derive(clap::Subcommand)]
@@ -49,6 +49,7 @@ pub struct RestoreArgs {
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
     let (root, sessions) = (&super::up::live_root()?, Sessions::default());
+    check_saved(root)?;
     let unmade = || Error::lasting("this machine is not a master yet").fix("`keelson status` tells what it waits for");
     let known = Known::own(root).await.ok_or_else(unmade)?;
     let (desired, identity) = (&known.desired, &known.identity);

@@ -18,6 +18,7 @@ pub struct Args {
 pub async fn run(args: Args, output: Output) -> Result<()> {
     let root = super::up::live_root()?;
     crate::kops::refuse_on_node(&root, "cannot be reset")?;
+    crate::node::check_saved(&root)?;
     let reset = Reset::prepare(&root, args.delete_etcd_data).await?;
     if !args.yes {
         confirm("reset", &reset.consequences(), reset.name())?;

@@ -94,6 +94,7 @@ pub(super) async fn supervise(
 ) {
     let mut last_error = None;
     while !stop.is_cancelled() {
+        let Some(()) = stop.run_until_cancelled(crate::node::until_saved_is_readable(&root)).await else { return };
         let standing = Standing::read(&root).await;
         let ended = async {
             tokio::select! {

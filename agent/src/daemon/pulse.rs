@@ -21,7 +21,7 @@ pub(super) async fn take(root: &Root, known: &Known) -> Infallible {
     let mut was_well = (true, true);
     loop {
         // Until then the status itself says what is awaited.
-        if !Status::load(root).ok().flatten().is_some_and(|status| status.state == State::Ready) {
+        if !Status::peek(root).is_some_and(|status| status.state == State::Ready) {
             api.set(None);
             members.set(None);
             sleep(UNTIL_READY).await;

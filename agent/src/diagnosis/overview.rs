@@ -10,7 +10,7 @@ use crate::backup::LastBackup;
 use crate::base::{Digest, Error, Result, timestamp_of};
 use crate::host::systemd::{self, UnitState};
 use crate::host::{Root, Saved};
-use crate::node::{Drift, EtcdMember, Members, Scrubber, State, Status, Troubles, Vitals};
+use crate::node::{Drift, EtcdMember, Members, Scrubber, State, Status, Troubles, Vitals, check_saved};
 use crate::pki::Validity;
 use crate::plan::paths::{BOOT_CONFIG, CA};
 use crate::volume;
@@ -51,32 +51,38 @@ impl fmt::Display for Problem {
 impl Overview {
     /// Reads only this machine, and needs no privilege.
     pub async fn gather(root: &Root) -> Result<Self> {
-        Self::gather_again(root, &mut systemd::Memo::default()).await
+        let mut overview = Self::gather_again(root, &mut systemd::Memo::default()).await?;
+        if let Err(error) = check_saved(root) {
+            let status = &mut overview.status;
+            status.since.take_if(|_| status.reason != error.message);
+            (status.state, status.reason, status.fix) = (State::Failed, error.message, error.fix);
+        }
+        Ok(overview)
     }
 
-    /// For one who looks often.
+    /// For the daemon, which looks often, and records by itself that a saved document is refused.
     pub async fn gather_again(root: &Root, memo: &mut systemd::Memo) -> Result<Self> {
-        let status = Status::load(root)?.unwrap_or_else(|| untold(root));
+        let status = Status::peek(root).unwrap_or_else(|| untold(root));
         let mut services = BTreeMap::new();
         if root.is_live() && !status.services.is_empty() {
             services = memo.states(&status.services, STEADY).await?;
         }
-        let vitals = Vitals::load(root)?.unwrap_or_default();
+        let vitals = Vitals::peek(root).unwrap_or_default();
         let validity = |file: &str| Some((file.to_owned(), Validity::of(&root.text(file)?)?));
         let newer = vitals.own_and_newest.filter(|(own, newest)| Some(*own) == status.revision && own != newest);
         let mut overview = Self {
             volumes: status.volumes.iter().map(|path| (path.clone(), volume::is_mounted(root, path))).collect(),
             certificates: status.certificates.iter().map(String::as_str).chain([CA]).filter_map(validity).collect(),
             etcd: vitals.etcd,
-            gossip: Members::load(root)?,
+            gossip: Members::peek(root),
             newer_revision: newer.map(|(_, newest)| newest),
-            last_backup: LastBackup::load(root).ok().flatten(),
-            drift: Drift::load(root)?.unwrap_or_default(),
+            last_backup: LastBackup::peek(root),
+            drift: Drift::peek(root).unwrap_or_default(),
             problems: Vec::new(),
             services,
             status,
         };
-        overview.problems = overview.list_problems(Troubles::load(root)?.unwrap_or_default());
+        overview.problems = overview.list_problems(Troubles::peek(root).unwrap_or_default());
         // What was ready when the last run ended need not be now.
         if overview.status.state == State::Ready
             && let Some((error, since)) = overview.breakdown(root).await

@@ -72,15 +72,15 @@ impl Inquiry<'_> {
 
 /// That of this master's volume. Another cluster's disk, mounted by mistake, must not pass for a restore.
 pub fn own_epoch(root: &Root) -> u64 {
-    let cluster = Ledger::load(root).ok().flatten().and_then(|ledger| ledger.pointer).map(|pointer| pointer.cluster_id);
-    let record = VolumeRecord::load(root).ok().flatten();
+    let cluster = Ledger::peek(root).and_then(|ledger| ledger.pointer).map(|pointer| pointer.cluster_id);
+    let record = VolumeRecord::peek(root);
     record.filter(|record| Some(&record.cluster_id) == cluster.as_ref()).map_or(1, |record| record.epoch)
 }
 
 /// Whether this master's data is from before a restore, and its record does not say so yet.
 pub fn is_superseded(root: &Root) -> bool {
-    let heard = Heard::load(root).ok().flatten();
-    heard.is_some_and(|heard| VolumeRecord::load(root).ok().flatten().is_some_and(|record| record.epoch < heard.epoch))
+    let heard = Heard::peek(root);
+    heard.is_some_and(|heard| VolumeRecord::peek(root).is_some_and(|record| record.epoch < heard.epoch))
 }
 
 /// A master's duty. It only stops the member: the node's next attempt has it join the restored one.

@@ -105,8 +105,8 @@ pub(super) fn peer_url(spec: &Cluster, member: &str) -> String {
 
 /// The member whose name gossip should give to this node: for as long as it holds the volume.
 pub fn published_seat(root: &Root, spec: &Cluster) -> Option<Seat> {
-    let is_removed = || VolumeRecord::load(root).ok().flatten().is_some_and(|record| record.phase == Phase::Removed);
-    Seat::load(root).ok().flatten().filter(|seat| !Folder { root, spec }.lacks_disk(seat) && !is_removed())
+    let is_removed = || VolumeRecord::peek(root).is_some_and(|record| record.phase == Phase::Removed);
+    Seat::peek(root).filter(|seat| !Folder { root, spec }.lacks_disk(seat) && !is_removed())
 }
 
 /// Whether etcd's folder holds anything that keelson did not put there for this cluster.

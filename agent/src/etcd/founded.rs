@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Document, Result, timestamp};
+use crate::base::{Document, Kind, Result, timestamp};
 use crate::node::Desired;
 use crate::pki::CaName;
 use crate::state::Voucher;
@@ -29,11 +29,14 @@ impl Founded {
     pub const KEY: &str = "etcd/founded.json";
 
     /// `None` if there is no record. One that no master vouches for is of the first epoch.
+    /// A later format is an `Invalid` error, so it is never overwritten.
     pub async fn epoch(store: &dyn Store, desired: &Desired) -> Result<Option<u64>> {
         let is_vouched = |found: &Self| voucher(desired).verify(&found.epoch.to_string(), &found.mac);
-        let epoch =
-            |bytes: Vec<u8>| Self::from_json(&bytes, Self::KEY).ok().filter(is_vouched).map(|found| found.epoch);
-        Ok(store.get(Self::KEY, SIZE_LIMIT).await?.map(|bytes| epoch(bytes).unwrap_or(1)))
+        let Some(bytes) = store.get(Self::KEY, SIZE_LIMIT).await? else { return Ok(None) };
+        match Self::from_json(&bytes, format_args!("{} in {}", Self::KEY, store.describe())) {
+            Err(error) if error.kind == Kind::Invalid => Err(error),
+            read => Ok(Some(read.ok().filter(is_vouched).map_or(1, |found| found.epoch))),
+        }
     }
 
     /// Writes it unless it is there with that epoch or a later one. Returns whether it was missing.

@@ -14,7 +14,7 @@ use super::roster::Entry;
 use super::rules::{self, Act, Evidence, Running, Start, Verdict};
 use super::survey::survey;
 use crate::apply::{Change, Report};
-use crate::base::{Error, Result};
+use crate::base::{Error, Kind, Result};
 use crate::host::{Root, Saved};
 use crate::identity::Identity;
 use crate::node::{Access, Desired, Ledger};
@@ -68,7 +68,7 @@ impl<'a> Member<'a> {
         let Self { root, desired, identity, access, .. } = *self;
         let inquiry = Inquiry { root, desired, identity, access };
         if record.holder != identity.instance_id {
-            let silence = inquiry.ask_all(PATIENCE).await.err().filter(Error::is_passing);
+            let silence = inquiry.ask_all(PATIENCE).await.err().filter(|error| error.kind != Kind::Lasting);
             return silence.map_or(Ok(()), |error| Err(error.context("cannot tell whether etcd has been restored")));
         }
         if self.etcd.status().await.is_err() {
@@ -314,7 +314,7 @@ impl<'a> Member<'a> {
 
     /// Above that of its revision on a node that has gone back after a failed update.
     fn highest_sequence(&self) -> u64 {
-        let ledger = Ledger::load(self.root).ok().flatten().unwrap_or_default();
+        let ledger = Ledger::peek(self.root).unwrap_or_default();
         ledger.highest_sequence.max(self.desired.pointer.sequence)
     }
 

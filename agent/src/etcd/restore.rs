@@ -16,7 +16,7 @@ use super::founded::Founded;
 use super::record::{Phase, Seat};
 use super::{Member, survey};
 use crate::apply::Report;
-use crate::base::{Error, IoContext, Result, random_bytes, unix_seconds};
+use crate::base::{Error, IoContext, Kind, Result, random_bytes, unix_seconds};
 use crate::host::{Root, Saved, command};
 use crate::node::{Access, Known, lock};
 use crate::plan::paths::ETCD_DATA;
@@ -83,7 +83,8 @@ impl<'a> Restore<'a> {
         let member = Member::new(root, desired, identity, access, &report)?;
         member.take_seat(Some(&self.member))?;
         // The clock stands in for a store that is down.
-        let _ = Inquiry { root, desired, identity, access }.ask_all(STORE_PATIENCE).await;
+        let asked = Inquiry { root, desired, identity, access }.ask_all(STORE_PATIENCE).await;
+        asked.or_else(|error| if error.kind == Kind::Invalid { Err(error) } else { Ok(()) })?;
         let heard = Heard::with(root, [])?;
 
         let epoch = match origin {

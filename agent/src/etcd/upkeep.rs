@@ -62,7 +62,7 @@ pub async fn run(root: &Root, desired: &Desired, access: &Access) -> Result<Infa
         last_error = error;
         if record_checked.elapsed() > RECORD_INTERVAL {
             record_checked = Instant::now();
-            let record = VolumeRecord::load(root).ok().flatten().filter(|record| record.phase == Phase::Member);
+            let record = VolumeRecord::peek(root).filter(|record| record.phase == Phase::Member);
             if let Some((store, record)) = access.store.as_ref().zip(record)
                 && let Some(warning) = Founded::put_back(store.as_ref(), desired, record.epoch).await
             {

@@ -1,14 +1,19 @@
 //! Documents that a node keeps for itself, each at a path of its own.
 //!
-//! Damage that still parses would be believed, so each carries a checksum.
+//! Damage that still parses would be believed, so each carries a checksum. All share one format number, so a file
+//! of a later keelson is recognised without knowing its type.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::Root;
-use crate::base::{Digest, Document, Error, Kind, Result};
+use crate::base::{Digest, Document, Error, IoContext, Kind, Result};
 
+const FORMAT: u32 = 1;
 const CHECKSUM: &str = "checksum";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,26 +26,44 @@ pub enum Care {
 }
 
 impl Care {
-    /// The first copy that is whole, as `parse` reads it. Only an `Invalid` error ends the search.
+    /// The first copy that is whole, as `parse` reads it. A damaged one counts as missing, but a later format is an
+    /// error, and so is a file that cannot be read and has no other copy.
     pub fn read<T>(self, root: &Root, path: &str, parse: impl Fn(&[u8]) -> Result<T>) -> Result<Option<T>> {
+        let mut unreadable = None;
         for place in self.places(path) {
-            let outcome = match root.read(&place) {
+            let outcome = match self.bytes_at(root, &place) {
                 Ok(None) => continue,
-                Ok(Some(bytes)) => parse(&bytes).and_then(|read| verify(&bytes, &place).map(|()| read)),
-                Err(error) if self == Self::Plain || !nix::unistd::geteuid().is_root() => return Err(error),
-                Err(error) => Err(error),
+                Ok(Some(bytes)) => {
+                    refuse_later(&bytes, &place)?;
+                    parse(&bytes).and_then(|read| verify(&bytes, &place).map(|()| read))
+                }
+                Err(error) => Err(unreadable.insert(error).clone()),
             };
             match outcome {
                 Ok(read) => return Ok(Some(read)),
                 Err(error) if error.kind == Kind::Invalid => return Err(error),
-                Err(error) => tracing::debug!("{}; it will be made again", error.message),
+                Err(error) => tracing::debug!("{}", error.message),
             }
         }
-        Ok(None)
+        unreadable.map_or(Ok(None), Err)
     }
 
-    /// The spare comes first, so it is never the older of the two.
+    /// Fails if a copy has a later format, or if there are copies and none can be read.
+    pub fn check(self, root: &Root, path: &str) -> Result<()> {
+        let (mut unreadable, mut has_copy) = (None, false);
+        for place in self.places(path) {
+            match self.bytes_at(root, &place) {
+                Ok(None) => {}
+                Ok(Some(bytes)) => has_copy = refuse_later(&bytes, &place).map(|()| true)?,
+                Err(error) => unreadable = unreadable.or(Some(error)),
+            }
+        }
+        unreadable.filter(|_| !has_copy).map_or(Ok(()), Err)
+    }
+
+    /// Never replaces what [`Self::check`] refuses. The spare comes first, so it is never the older of the two.
     pub fn write(self, root: &Root, path: &str, json: &[u8], mode: u32) -> Result<()> {
+        self.check(root, path)?;
         let contents = match serde_json::from_slice::<Value>(json) {
             Ok(mut document) if self != Self::Plain && document.is_object() => {
                 document[CHECKSUM] = Digest::of(document.to_string()).to_string().into();
@@ -51,12 +74,39 @@ impl Care {
         self.places(path).iter().rev().try_for_each(|place| root.write_if_different(place, &contents, mode))
     }
 
+    fn bytes_at(self, root: &Root, place: &Path) -> Result<Option<Vec<u8>>> {
+        let real = root.follow(place);
+        match std::fs::read(&real) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            // The disk has lost the bytes, which is damage like any other.
+            Err(cause) if self != Self::Plain && cause.raw_os_error() == Some(Errno::EIO as i32) => Ok(None),
+            outcome => outcome.map(Some).at("read", &real).map_err(|error| error.or_fix("make it a readable file")),
+        }
+    }
+
     fn places(self, path: &str) -> Vec<PathBuf> {
         let path = Path::new(path);
         let spare =
             path.file_name().filter(|_| self == Self::Spared).map(|name| path.with_file_name("spare").join(name));
         [path.to_owned()].into_iter().chain(spare).collect()
     }
+}
+
+/// identity.json and the records of volumes call their format `version`.
+#[derive(Deserialize)]
+struct Header {
+    format: Option<u64>,
+    version: Option<Value>,
+}
+
+/// Comes before the checksum, which a later format may compute in another way.
+fn refuse_later(json: &[u8], place: &Path) -> Result<()> {
+    let header = serde_json::from_slice::<Header>(json).ok();
+    let stated = header.and_then(|header| header.format.or_else(|| header.version?.as_u64()));
+    let Some(found) = stated.filter(|found| *found > FORMAT.into()) else { return Ok(()) };
+    let (place, version) = (place.display(), env!("CARGO_PKG_VERSION"));
+    Err(Error::invalid(format!("{place} has format {found}, and keelson {version} reads up to format {FORMAT}"))
+        .fix("use the keelson that wrote it, or a later one"))
 }
 
 /// A document with no checksum passes, so one that is edited by hand need only lose that line.
@@ -80,7 +130,14 @@ pub trait Saved: Document {
         Self::CARE.read(root, Self::PATH, |bytes| Self::from_json(bytes, Self::PATH))
     }
 
+    /// [`Self::load`], with `None` for any error. Only for a reader that merely shows the value, or that comes after
+    /// `node::check_saved`, which reports that error.
+    fn peek(root: &Root) -> Option<Self> {
+        Self::load(root).ok().flatten()
+    }
+
     fn save(&self, root: &Root) -> Result<()> {
+        const { assert!(Self::FORMAT == FORMAT, "a node's documents share one format number") };
         Self::CARE.write(root, Self::PATH, &self.to_json()?, Self::MODE)
     }
 }
@@ -88,6 +145,21 @@ pub trait Saved: Document {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn neither_copy_is_written_while_one_has_a_later_format() {
+        for later in ["/state/it.json", "/state/spare/it.json"] {
+            let tree = tempfile::tempdir().unwrap();
+            let root = Root::at(tree.path());
+            root.write(later, br#"{"format": 2}"#, 0o600).unwrap();
+
+            let refusal = Care::Spared.write(&root, "/state/it.json", br#"{"format": 1}"#, 0o600).unwrap_err();
+
+            assert!(refusal.message.starts_with(&format!("{later} has format 2")), "{refusal}");
+            let copies = ["/state/it.json", "/state/spare/it.json"].into_iter().filter_map(|path| root.text(path));
+            assert_eq!(copies.collect::<Vec<_>>(), [r#"{"format": 2}"#]);
+        }
+    }
 
     #[test]
     fn no_changed_byte_is_believed_while_the_spare_is_whole() {

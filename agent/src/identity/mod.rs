@@ -65,7 +65,6 @@ pub struct Terms<'a> {
     pub load_balancer: Option<IpAddr>,
 }
 
-/// The format only ever gains fields, so a file of any version is read.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     version: u32,
@@ -113,6 +112,7 @@ impl Identity {
     }
 
     /// `None` if no copy is whole: the next run then finds the identity anew.
+    /// `node::check_saved` reports any other cause.
     pub fn saved(root: &Root) -> Option<Self> {
         let parse = |bytes: &[u8]| match serde_json::from_slice(bytes) {
             Ok(Stored { identity, .. }) if is_label(&identity.name) && !identity.addresses.is_empty() => Ok(identity),

@@ -22,7 +22,7 @@ impl Saved for Masters {
 
 impl Masters {
     pub fn known(root: &Root) -> Vec<IpAddr> {
-        Self::load(root).ok().flatten().unwrap_or_default().addresses
+        Self::peek(root).unwrap_or_default().addresses
     }
 }
 

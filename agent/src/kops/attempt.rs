@@ -59,6 +59,7 @@ impl Run {
 
     /// The node's record, brought in line with the boot config and the environment that this run was given.
     pub(super) async fn take_up_record(&self, is_installing: bool) -> Result<(Record, Boot)> {
+        crate::node::check_saved(&self.root)?;
         let mut record = Record::load(&self.root)?.unwrap_or_else(|| Record::blank(Launch::usual(&self.root)));
         let is_up = matches!(self.goal, Goal::Up(_));
         // Only user-data's variables beat the node's own file: an administrator may have sourced a personal openrc.

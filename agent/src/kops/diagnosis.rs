@@ -15,7 +15,7 @@ use crate::diagnosis::{self, Finding, Overview};
 use crate::host::{Root, Saved};
 use crate::identity::Overrides;
 use crate::net;
-use crate::node::{Drift, Scrubber, State, Status};
+use crate::node::{Drift, Scrubber, State, Status, check_saved};
 use crate::pki::{Validity, tls};
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -23,12 +23,12 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Puts right what `overview` has assumed of a node of keelson's own.
 pub fn explain(root: &Root, overview: &mut Overview) {
     let status = &mut overview.status;
-    if Status::load(root).ok().flatten().is_none() {
+    if Status::peek(root).is_none() && check_saved(root).is_ok() {
         (status.state, status.reason) = (State::Waiting, "nodeup has not run since the machine started".into());
         status.fix = Some(format!("see `systemctl status {}`", launch::SERVICE));
     }
     // Only root can read the record, or a service's last words.
-    status.reason = scrubber(Record::load(root).ok().flatten().as_ref()).scrub(&status.reason);
+    status.reason = scrubber(Record::peek(root).as_ref()).scrub(&status.reason);
 }
 
 pub(super) fn scrubber(record: Option<&Record>) -> Scrubber {
@@ -52,7 +52,7 @@ pub(super) fn scrubber(record: Option<&Record>) -> Scrubber {
 
 /// The findings, the worst first, and what takes this node's secrets out of a bundle.
 pub async fn examine(root: &Root, overview: &mut Overview) -> (Vec<Finding>, Scrubber) {
-    let record = Record::load(root).ok().flatten();
+    let record = Record::peek(root);
     let scrubber = scrubber(record.as_ref());
     let cache = record.as_ref().map_or(launch::CACHE, |record| &record.launch.cache);
     let mut findings = diagnosis::examine_host(root, overview, &scrubber, cache).await;

@@ -57,7 +57,7 @@ impl Run {
         }
         let report = if goal == Goal::Survey { Report::quiet() } else { Report::default() };
         Ok(Self {
-            status: RefCell::new(Status::load(&root).ok().flatten().unwrap_or_default()),
+            status: RefCell::new(Status::peek(&root).unwrap_or_default()),
             goal,
             root,
             overrides,

@@ -50,7 +50,7 @@ impl Announcer {
         self.doing.replace(doing.into());
         self.stopwatch.stage(doing);
         // A ready node that is only being checked stays ready.
-        let is_ready = || Status::load(&self.root).ok().flatten().is_some_and(|status| status.state == State::Ready);
+        let is_ready = || Status::peek(&self.root).is_some_and(|status| status.state == State::Ready);
         if Some(stage) > self.failed_in.get() && self.root.is_live() && self.records && !is_ready() {
             tracing::info!("{doing}");
             self.announce(State::Waiting, doing, None);
@@ -77,7 +77,7 @@ impl Announcer {
     /// A run by hand that fails before it has changed anything leaves a ready node ready, with a remark.
     fn announce_error(&self, state: State, error: &Error) -> bool {
         let is_harmless = !self.to_console && self.stage.get() <= Stage::Install;
-        match Status::load(&self.root).ok().flatten().filter(|recorded| is_harmless && recorded.state == State::Ready) {
+        match Status::peek(&self.root).filter(|recorded| is_harmless && recorded.state == State::Ready) {
             Some(ready) => {
                 let remark = format!("unchanged, since the last run by hand failed: {}", error.message);
                 let is_news =
@@ -101,7 +101,7 @@ impl Announcer {
             other.state == state && (other.reason == reason || state == State::Ready) && other.since.is_some()
         };
         let is_news = !is_same(&status);
-        let recorded = Status::load(&self.root).ok().flatten().filter(is_same);
+        let recorded = Status::peek(&self.root).filter(is_same);
         if is_news {
             status.since = recorded.and_then(|recorded| recorded.since).or_else(|| Some(timestamp()));
         }

@@ -22,7 +22,7 @@ impl Saved for BootCopy {
 
 impl BootCopy {
     pub fn read(root: &Root) -> Option<(BootConfig, Secret)> {
-        let Self { text } = Self::load(root).ok()??;
+        let Self { text } = Self::peek(root)?;
         Some((BootConfig::parse(text.expose(), Self::PATH).ok()?, text))
     }
 

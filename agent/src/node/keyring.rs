@@ -26,7 +26,7 @@ impl Saved for Keyring {
 /// None on a worker.
 pub fn sealing_keys(root: &Root, boot: &BootConfig) -> Vec<Secret> {
     let Privilege::ControlPlane { sealing_keys, .. } = &boot.privilege else { return Vec::new() };
-    [sealing_keys.clone(), Keyring::load(root).ok().flatten().unwrap_or_default().sealing_keys].concat()
+    [sealing_keys.clone(), Keyring::peek(root).unwrap_or_default().sealing_keys].concat()
 }
 
 pub(super) fn learn(root: &Root, boot: &BootConfig, keys: &[Secret]) -> Result<()> {

@@ -23,8 +23,8 @@ impl Known {
     }
 
     pub async fn read(root: &Root, boot: &BootConfig) -> Option<Self> {
-        let (identity, ledger) = (Identity::saved(root)?, Ledger::load(root).ok()??);
-        let grant = Grant::load(root).ok().flatten().filter(|grant| grant.is_for(&identity));
+        let (identity, ledger) = (Identity::saved(root)?, Ledger::peek(root)?);
+        let grant = Grant::peek(root).filter(|grant| grant.is_for(&identity));
         Some(Self { desired: Desired::saved(root, boot, &ledger).await?, identity, grant })
     }
 

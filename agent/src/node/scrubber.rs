@@ -27,10 +27,10 @@ impl Scrubber {
         let known = Known::own(root).await;
         let known = known.as_ref();
         let boot_configs = [own_boot_config(root).ok(), BootConfig::load(&root.follow(BOOT_CONFIG)).ok()];
-        let saved = (Grant::load(root).ok(), GossipPass::load(root).ok());
+        let saved = (Grant::peek(root), GossipPass::peek(root));
         let saved = (saved, known.map(|known| super::sealing_keys(root, &known.desired.boot)));
         let mut secrets = Secret::all_in(&(boot_configs, saved, known.map(|known| &known.desired.sealed)));
-        let certificates = Status::load(root).ok().flatten().unwrap_or_default().certificates;
+        let certificates = Status::peek(root).unwrap_or_default().certificates;
         let keys = certificates.iter().filter_map(|file| root.text(format!("{}key", file.strip_suffix("crt")?)));
         secrets.extend(keys.map(Secret::new));
         if let Some(Known { desired, grant, .. }) = known {

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, Document, Result};
-use crate::host::Root;
+use crate::base::{Digest, Document};
+use crate::host::{Care, Root};
 use crate::plan::paths::STATE;
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,14 +62,16 @@ impl Status {
         line
     }
 
-    pub fn load(root: &Root) -> Result<Option<Self>> {
-        Ok(root.read(Self::path(root))?.and_then(|bytes| Self::from_json(&bytes, "the status").ok()))
+    /// `None` if it is missing or cannot be used; `check_saved` reports a later format.
+    pub fn peek(root: &Root) -> Option<Self> {
+        let path = Self::path(root);
+        Care::Plain.read(root, path, |bytes| Self::from_json(bytes, path)).ok().flatten()
     }
 
     /// Failing to tell must not fail a run, and a refused --root run leaves no tree behind.
     pub fn record(&self, root: &Root) {
         if root.is_live() || root.follow(STATE).is_dir() {
-            let _ = self.to_json().and_then(|json| root.write_if_different(Self::path(root), &json, 0o644));
+            let _ = self.to_json().and_then(|json| Care::Plain.write(root, Self::path(root), &json, 0o644));
         }
     }
 }

@@ -42,7 +42,7 @@ impl Saved for Update {
 
 impl Update {
     pub fn last(root: &Root) -> Option<Self> {
-        Self::load(root).ok().flatten()
+        Self::peek(root)
     }
 
     pub fn under_way(root: &Root) -> Option<Self> {

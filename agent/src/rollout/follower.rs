@@ -13,7 +13,7 @@ use crate::base::{Error, Result};
 use crate::host::{Root, Saved};
 use crate::join::ControlPlane;
 use crate::kube::NotedNode;
-use crate::node::{Goal, Known, Ledger, Progress, Run, Sessions, Trouble, Update};
+use crate::node::{Goal, Known, Ledger, Progress, Run, Sessions, Trouble, Update, check_saved};
 
 /// Between two looks, however busy the Node is.
 const LEAST_PAUSE: Duration = Duration::from_millis(500);
@@ -55,6 +55,7 @@ struct Follower<'a> {
 impl Follower<'_> {
     /// Returns how long to pause.
     async fn round(&mut self, known: &Known, knowledge: &mut watch::Receiver<Option<Arc<Known>>>) -> Result<Duration> {
+        check_saved(self.root)?;
         self.tell_of_failure(known);
         let kube = known.kube(self.root)?;
         let (node, change) = NotedNode::watched(&kube, &known.identity.name).await?;
@@ -94,7 +95,7 @@ impl Follower<'_> {
     fn account(&self, known: &Known) -> Option<Account> {
         let (pointer, revision) = (&known.desired.pointer, &known.desired.revision);
         // In this order, since an update settles the node before it has ended.
-        let (under_way, ledger) = (Update::under_way(self.root), Ledger::load(self.root).ok()??);
+        let (under_way, ledger) = (Update::under_way(self.root), Ledger::peek(self.root)?);
         let last = Update::last(self.root).map(|update| (update.turn, update.progress));
         let (turn, progress) = self.preparation.clone().or(last).unzip();
         (ledger.pointer.as_ref() == Some(pointer)).then(|| Account {
@@ -144,7 +145,7 @@ impl Follower<'_> {
 
     /// A worker may have become ready with the grant at hand, because no master answered.
     async fn catch_up_on_secrets(&self, known: &Known) {
-        let is_settled = Ledger::load(self.root).ok().flatten().is_some_and(|ledger| ledger.settled);
+        let is_settled = Ledger::peek(self.root).is_some_and(|ledger| ledger.settled);
         let outcome = match !has_secrets(known) && is_settled && Update::under_way(self.root).is_none() {
             true => Run::of_node(Goal::Renew, self.root, false, self.sessions).attempt().await.err(),
             false => None,

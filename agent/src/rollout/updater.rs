@@ -66,6 +66,8 @@ fn enabling_link() -> String {
 
 /// What the unit runs.
 pub async fn run(root: &Root) -> Result<()> {
+    // An update that cannot be read is not over, so its unit must stay.
+    Update::load(root)?;
     let (sessions, mut end) = (Sessions::default(), None);
     if let Some(mut update) = Update::under_way(root) {
         update.starts += 1;
@@ -160,7 +162,7 @@ async fn watch_restarted(root: &Root, run: &Run) -> Result<()> {
 async fn crash_loop(root: &Root) -> Error {
     let mut first: BTreeMap<String, UnitState> = BTreeMap::new();
     loop {
-        let services = Status::load(root).ok().flatten().unwrap_or_default().services;
+        let services = Status::peek(root).unwrap_or_default().services;
         let names: Vec<_> = services.iter().map(String::as_str).collect();
         let states = if names.is_empty() { BTreeMap::new() } else { systemd::states(&names).await.unwrap_or_default() };
         // In the plan's order, in which a cause comes before its effects.

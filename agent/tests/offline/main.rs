@@ -8,6 +8,7 @@ mod gossip;
 mod http;
 mod init_and_check;
 mod interruptions;
+mod later_formats;
 mod mirror;
 mod packages;
 mod plans;

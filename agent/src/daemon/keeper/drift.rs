@@ -23,7 +23,7 @@ pub(super) async fn watch(root: &Root, sessions: &Sessions, mut knowledge: Knowl
 }
 
 async fn look(root: &Root, sessions: &Sessions, action: DriftAction) -> Result<()> {
-    let recorded = || Drift::load(root).ok().flatten().unwrap_or_default();
+    let recorded = || Drift::peek(root).unwrap_or_default();
     let before = recorded();
     Run::of_node(Goal::Mend, root, true, sessions).attempt().await?;
     let found = recorded();

@@ -12,9 +12,10 @@ use super::duties::Knowledge;
 use crate::base::next_beat;
 use crate::etcd;
 use crate::host::{Root, own_digest};
-use crate::node::{Goal, Run, Sessions, State, Status, Update, Vitals};
+use crate::node::{Goal, Run, Sessions, State, Status, Update, Vitals, check_saved};
 
 const POLL: Duration = Duration::from_secs(5);
+const FORMAT_POLL: Duration = Duration::from_secs(10);
 /// A run by hand that has been waiting for so long may have been killed.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -25,6 +26,7 @@ pub(super) async fn keep(root: &Root, sessions: &Sessions, knowledge: &Knowledge
         Vitals::update(root, |vitals| vitals.ready_by = own_digest().ok());
         tokio::select! {
             () = until_left_unready(root) => tracing::info!("taking over, since the node is not ready any more"),
+            () = until_unreadable(root) => {}
             never = renewal::keep(root, sessions, knowledge.clone()) => match never {},
             never = drift::watch(root, sessions, knowledge.clone()) => match never {},
             never = drift::watch_store(root, sessions, knowledge.clone()) => match never {},
@@ -36,12 +38,19 @@ async fn until_left_unready(root: &Root) {
     let mut was_ready = Instant::now();
     loop {
         sleep_until(next_beat(POLL)).await;
-        match Status::load(root).ok().flatten().map(|status| status.state) {
+        match Status::peek(root).map(|status| status.state) {
             _ if etcd::is_superseded(root) => return,
             _ if Update::under_way(root).is_some() => was_ready = Instant::now(),
             Some(State::Ready) => was_ready = Instant::now(),
             Some(State::Waiting) if was_ready.elapsed() < PATIENCE => {}
             _ => return,
         }
+    }
+}
+
+/// The next attempt is refused, and records why for those who may not read the file.
+async fn until_unreadable(root: &Root) {
+    while check_saved(root).is_ok() {
+        sleep_until(next_beat(FORMAT_POLL)).await;
     }
 }

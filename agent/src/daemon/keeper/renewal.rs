@@ -47,7 +47,7 @@ pub(super) async fn keep(root: &Root, sessions: &Sessions, mut knowledge: Knowle
 
 /// Of the certificate that is nearest its end. One that cannot be read is drift, and not renewed.
 fn share_left(root: &Root) -> f64 {
-    let (files, now) = (Status::load(root).ok().flatten().unwrap_or_default().certificates, OffsetDateTime::now_utc());
+    let (files, now) = (Status::peek(root).unwrap_or_default().certificates, OffsetDateTime::now_utc());
     let validities = files.iter().filter_map(|file| Validity::of(&root.text(file)?));
     validities.map(|validity| validity.share_left(now)).fold(1.0, f64::min)
 }

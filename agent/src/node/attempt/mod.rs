@@ -47,6 +47,7 @@ impl Run {
         self.read_boot_config()?;
         // The daemon's look must not take a run that is under way for drift.
         let _lock = if self.dry_run && self.goal.is_by_hand() { None } else { Some(lock::acquire(&self.root).await?) };
+        super::check_saved(&self.root)?;
         // The run that held the lock may have brought another.
         let (boot, boot_text) = self.read_boot_config()?;
         self.announcer.status.replace_with(|status| super::Status {

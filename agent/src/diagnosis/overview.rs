@@ -10,14 +10,18 @@ use crate::backup::LastBackup;
 use crate::base::{Digest, Error, Result, timestamp_of};
 use crate::host::systemd::{self, UnitState};
 use crate::host::{Root, Saved};
-use crate::node::{Drift, EtcdMember, Members, Scrubber, State, Status, Troubles, Vitals, check_saved};
+use crate::node::{Drift, EtcdMember, Members, Outage, Scrubber, State, Status, Troubles, Vitals, check_saved};
 use crate::pki::Validity;
 use crate::plan::paths::{BOOT_CONFIG, CA};
+use crate::rollout::updater;
 use crate::volume;
 
+const REPAIR: &str = "run `keelson repair`";
 /// A service that has stayed up for so long is no longer crashing.
 const STEADY: Duration = Duration::from_secs(20);
 const CRASHES_IN_A_LOOP: u64 = 3;
+/// systemd gives a service 90 s to stop, and as long to start.
+const LONGEST_RESTART: Duration = Duration::from_secs(180);
 /// Nothing renews a CA, so its end is told well ahead.
 const CA_NOTICE: time::Duration = time::Duration::days(90);
 
@@ -34,12 +38,16 @@ pub struct Overview {
     pub drift: Drift,
     /// What is wrong, though the node may be ready.
     pub problems: Vec<Problem>,
+    /// The service that keeps a node from being ready although its last run succeeded.
+    pub service_down: Option<Outage>,
 }
 
 pub struct Problem {
     pub topic: String,
     /// With its fix.
     pub line: String,
+    /// Time may mend it.
+    pub is_transient: bool,
 }
 
 impl fmt::Display for Problem {
@@ -79,17 +87,19 @@ impl Overview {
             last_backup: LastBackup::peek(root),
             drift: Drift::peek(root).unwrap_or_default(),
             problems: Vec::new(),
+            service_down: None,
             services,
             status,
         };
         overview.problems = overview.list_problems(Troubles::peek(root).unwrap_or_default());
         // What was ready when the last run ended need not be now.
-        if overview.status.state == State::Ready
-            && let Some((error, since)) = overview.breakdown(root).await
-        {
-            let status = &mut overview.status;
-            (status.state, status.reason, status.fix) = (State::Failed, error.message, error.fix);
-            status.since = since.map(timestamp_of);
+        if overview.status.state == State::Ready {
+            overview.service_down = overview.first_service_down(vitals.service_down);
+            if let Some((error, since)) = overview.breakdown(root, vitals.no_quorum).await {
+                let status = &mut overview.status;
+                status.state = if error.is_passing() { State::Waiting } else { State::Failed };
+                (status.reason, status.fix, status.since) = (error.message, error.fix, since);
+            }
         }
         Ok(overview)
     }
@@ -122,30 +132,58 @@ impl Overview {
             let error = Error::lasting(format!("it ends at {}", timestamp_of(ca.end.into())));
             ("the cluster's CA".into(), error.fix("replace it with `keelson rotate ca`").on_one_line())
         });
-        gossip.chain(troubles.topics).chain(drift).chain(ending).map(|(topic, line)| Problem { topic, line }).collect()
+        let problem = |(topic, line): (String, String)| Problem {
+            is_transient: topic == "gossip" || troubles.transient.contains(&topic),
+            topic,
+            line,
+        };
+        gossip.chain(troubles.topics).chain(drift).chain(ending).map(problem).collect()
+    }
+
+    /// In the plan's order, in which what others need comes first. `noted` is what the daemon found last.
+    fn first_service_down(&self, noted: Option<Outage>) -> Option<Outage> {
+        let mut states = self.status.services.iter().filter_map(|name| Some((name, self.services.get(name)?)));
+        let (name, state) = states.find(|(_, state)| is_down(state))?;
+        let stopped = SystemTime::now().checked_sub(state.stopped.unwrap_or_default())?;
+        let found = || Outage { what: name.clone(), since: timestamp_of(stopped) };
+        Some(noted.filter(|noted| noted.what == *name).unwrap_or_else(found))
     }
 
     /// The likeliest cause first, and since when.
-    async fn breakdown(&self, root: &Root) -> Option<(Error, Option<SystemTime>)> {
-        let repair = "run `keelson repair`";
+    async fn breakdown(&self, root: &Root, no_quorum: Option<Outage>) -> Option<(Error, Option<String>)> {
         if let Some((path, _)) = self.volumes.iter().find(|(_, is_mounted)| !**is_mounted) {
-            return Some((Error::lasting(format!("no volume is mounted on {path}")).fix(repair), None));
+            return Some((Error::lasting(format!("no volume is mounted on {path}")).fix(REPAIR), None));
         }
         if let Some((file, end)) = self.earliest_expiry().filter(|(_, end)| *end < SystemTime::now()) {
-            let error = Error::lasting(format!("{file} has expired")).fix(format!("check the clock, and {repair}"));
-            return Some((error, Some(end)));
+            let error = Error::lasting(format!("{file} has expired")).fix(format!("check the clock, and {REPAIR}"));
+            return Some((error, Some(timestamp_of(end))));
         }
-        // In the plan's order, in which what others need comes first.
-        let mut states = self.status.services.iter().filter_map(|name| Some((name, self.services.get(name)?)));
-        let (name, state) = states.find(|(_, state)| is_down(state))?;
-        let mut message = format!("{name} is {}", state.active);
-        if state.has_crashed_within(STEADY) {
-            message = format!("{name} keeps crashing");
-            message.extend(Scrubber::last_words(root, name).await.map(|line| format!("; it last said: {line}")));
+        // Without a quorum the controllers crash, and the cause must not be laid on them.
+        let is_etcd_down = self.services.get("etcd").is_some_and(is_down);
+        if let Some(Outage { what, since }) = no_quorum.filter(|_| !is_etcd_down) {
+            let fix = "see `keelson etcd members`, and bring the other masters back or open TCP port 2380 between them";
+            return Some((Error::passing(what).fix(fix), Some(since)));
         }
-        let since = state.stopped.and_then(|ago| SystemTime::now().checked_sub(ago));
-        Some((Error::lasting(message).fix(format!("see `journalctl -u {name}`, and {repair}")), since))
+        let Outage { what: name, since } = self.service_down.as_ref()?;
+        Some((why_down(root, name, self.services.get(name)?).await, Some(since.clone())))
     }
+}
+
+/// A restart is no failure, whoever asked for it. The update itself judges a service that crashes during one.
+async fn why_down(root: &Root, name: &str, state: &UnitState) -> Error {
+    let see = format!("see `journalctl -u {name}`");
+    let is_restarting = matches!(state.active.as_str(), "activating" | "deactivating" | "reloading")
+        && state.restarts < CRASHES_IN_A_LOOP
+        && state.stopped.is_some_and(|ago| ago < LONGEST_RESTART);
+    if is_restarting || updater::is_running().await {
+        return Error::passing(format!("{name} is restarting")).fix(format!("if this lasts, {see}"));
+    }
+    let mut message = format!("{name} is {}", state.active);
+    if state.has_crashed_within(STEADY) {
+        message = format!("{name} keeps crashing");
+        message.extend(Scrubber::last_words(root, name).await.map(|line| format!("; it last said: {line}")));
+    }
+    Error::lasting(message).fix(format!("{see}, and {REPAIR}"))
 }
 
 pub(super) fn is_down(state: &UnitState) -> bool {

@@ -113,7 +113,7 @@ impl Run {
             (state, reason) = (State::Ready, format!("unchanged, since the last run failed: {reason}"));
         }
         let is_news = (status.state, &status.reason) != (state, &reason);
-        if status.since.is_none() || status.state != state || (is_news && state != State::Ready) {
+        if status.since.is_none() || !status.continues(state, &reason) {
             status.since = Some(timestamp());
         }
         (status.state, status.reason, status.fix) = (state, reason, fix.map(str::to_owned));

@@ -97,14 +97,10 @@ impl Announcer {
     /// Whether this is news.
     fn announce(&self, state: State, reason: &str, fix: Option<&str>) -> bool {
         let mut status = self.status.borrow_mut();
-        let is_same = |other: &Status| {
-            other.state == state && (other.reason == reason || state == State::Ready) && other.since.is_some()
-        };
-        let is_news = !is_same(&status);
-        let recorded = Status::peek(&self.root).filter(is_same);
-        if is_news {
-            status.since = recorded.and_then(|recorded| recorded.since).or_else(|| Some(timestamp()));
-        }
+        let since_of = |other: &Status| other.since.clone().filter(|_| other.continues(state, reason));
+        let since = since_of(&status);
+        let is_news = since.is_none() || (status.reason != reason && state != State::Ready);
+        status.since = since.or_else(|| since_of(&Status::peek(&self.root)?)).or_else(|| Some(timestamp()));
         (status.state, status.reason, status.fix) = (state, reason.into(), fix.map(str::to_owned));
 
         self.record(&status);
@@ -133,4 +129,23 @@ pub fn tell_the_machine(line: &str) {
     let console =
         OpenOptions::new().append(true).custom_flags((OFlag::O_NOCTTY | OFlag::O_NONBLOCK).bits()).open("/dev/console");
     let _ = console.and_then(|mut console| console.write_all(format!("keelson: {line}\n").as_bytes()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn since_starts_again_for_another_trouble_but_not_for_another_log_line() {
+        let announcer = Announcer::new(&Root::at("/nonexistent"), false, false);
+        let keeps_since = |reason: &str| {
+            announcer.status.borrow_mut().since = Some("long ago".into());
+            announcer.setback(&Error::passing(reason));
+            announcer.status.borrow().since.as_deref() == Some("long ago")
+        };
+        assert!(!keeps_since("kubelet is not ready: it is crashing; it last said: 10:00:01 no such flag"));
+        assert!(keeps_since("kubelet is not ready: it is crashing; it last said: 10:00:02 no such flag"));
+        assert!(!keeps_since("etcd does not start: 10:00:03 no space"));
+        assert!(keeps_since("etcd does not start: 10:00:04 no space"));
+    }
 }

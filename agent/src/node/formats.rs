@@ -8,9 +8,10 @@ use std::time::Duration;
 use nix::unistd::{AccessFlags, access};
 use tokio::time::sleep;
 
-use crate::base::{Digest, Result};
+use crate::base::{Digest, Document, Result};
 use crate::host::{Care, Root};
 use crate::plan::paths::{ETCD_DATA, STATE};
+use crate::state::Revision;
 
 const RUNTIME: &str = "/run/keelson";
 const POLL: Duration = Duration::from_secs(2);
@@ -27,8 +28,12 @@ pub fn check_saved(root: &Root) -> Result<()> {
     paths_in(format!("{STATE}/volumes")).try_for_each(|path| Care::Checked.check(root, &path))?;
     for path in paths_in(format!("{STATE}/revisions")) {
         // One that no longer has the hash in its name is damaged, whatever format it states.
-        let is_whole = || root.text(&path).is_some_and(|text| path.ends_with(&format!("/{}.json", Digest::of(text))));
-        Care::Checked.check(root, &path).or_else(|error| if is_whole() { Err(error) } else { Ok(()) })?;
+        let is_whole = |text: &String| path.ends_with(&format!("/{}.json", Digest::of(text)));
+        if Care::Checked.check(root, &path).is_err()
+            && let Some(text) = root.text(&path).filter(is_whole)
+        {
+            Revision::from_json(text.as_bytes(), &path)?;
+        }
     }
     // `status` runs as any user, and must not fail for what only root may read.
     let shared = paths_in(RUNTIME.into()).chain([format!("{ETCD_DATA}/keelson.json")]);

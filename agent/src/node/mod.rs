@@ -45,4 +45,4 @@ pub use scrubber::Scrubber;
 pub use status::{State, Status};
 pub use trouble::{Trouble, Troubles};
 pub use update::{Progress, Update};
-pub use vitals::{EtcdMember, Vitals};
+pub use vitals::{EtcdMember, Outage, Vitals};

@@ -62,6 +62,15 @@ impl Status {
         line
     }
 
+    /// Whether `since` still holds for this state and reason. A reason names its subject first, and what follows,
+    /// such as a quoted log line, may change while the trouble stays the same.
+    pub fn continues(&self, state: State, reason: &str) -> bool {
+        fn subject(reason: &str) -> Option<&str> {
+            reason.split("; ").next()?.split(": ").next()
+        }
+        self.state == state && (state == State::Ready || subject(&self.reason) == subject(reason))
+    }
+
     /// `None` if it is missing or cannot be used; `check_saved` reports a later format.
     pub fn peek(root: &Root) -> Option<Self> {
         let path = Self::path(root);

@@ -1,6 +1,6 @@
 //! What the daemon's duties find wrong while the node itself may be ready: for `status` and the journal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
@@ -8,11 +8,14 @@ use serde::{Deserialize, Serialize};
 use crate::base::{Document, Error};
 use crate::host::{Care, Root, Saved};
 
-static CURRENT: Mutex<Troubles> = Mutex::new(Troubles { topics: BTreeMap::new() });
+static CURRENT: Mutex<Troubles> = Mutex::new(Troubles { topics: BTreeMap::new(), transient: BTreeSet::new() });
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Troubles {
     pub topics: BTreeMap<String, String>,
+    /// The topics whose error time may mend.
+    #[serde(default)]
+    pub transient: BTreeSet<String>,
 }
 
 impl Document for Troubles {
@@ -39,19 +42,21 @@ impl Trouble {
     /// Logs only what is news.
     pub fn set(&self, error: Option<&Error>) {
         let (topic, line) = (&self.topic, error.map(Error::on_one_line));
-        match (self.replace(line.clone()), line) {
+        match (self.replace(error), line) {
             (before, Some(line)) if before.as_ref() != Some(&line) => tracing::warn!("{topic}: {line}"),
             (Some(_), None) => tracing::info!("{topic}: in order again"),
             _ => {}
         }
     }
 
-    fn replace(&self, line: Option<String>) -> Option<String> {
+    fn replace(&self, error: Option<&Error>) -> Option<String> {
         let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
-        let before = match line {
-            Some(line) => current.topics.insert(self.topic.clone(), line),
+        let before = match error {
+            Some(error) => current.topics.insert(self.topic.clone(), error.on_one_line()),
             None => current.topics.remove(&self.topic),
         };
+        current.transient.remove(&self.topic);
+        current.transient.extend(error.filter(|error| error.is_passing()).map(|_| self.topic.clone()));
         // Failing to tell must not stop the duty.
         let _ = current.save(&self.root);
         before

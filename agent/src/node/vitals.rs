@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::base::{Digest, Document};
 use crate::host::{Care, Root, Saved};
 
-static CURRENT: Mutex<Vitals> = Mutex::new(Vitals { etcd: Vec::new(), own_and_newest: None, ready_by: None });
+static CURRENT: Mutex<Vitals> =
+    Mutex::new(Vitals { etcd: Vec::new(), own_and_newest: None, ready_by: None, no_quorum: None, service_down: None });
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,6 +19,18 @@ pub struct Vitals {
     /// The binary of the daemon, once that has found the node ready.
     #[serde(default)]
     pub ready_by: Option<Digest>,
+    /// This master's etcd member is not part of a quorum.
+    #[serde(default)]
+    pub no_quorum: Option<Outage>,
+    /// The service that keeps the node from being ready. systemd knows only its latest crash.
+    #[serde(default)]
+    pub service_down: Option<Outage>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outage {
+    pub what: String,
+    pub since: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

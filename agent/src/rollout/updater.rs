@@ -37,6 +37,11 @@ pub(super) async fn begin(root: &Root, turn: &str, from: &Desired, to: &Desired)
     systemd::restart(SERVICE).await
 }
 
+/// Whether an update is being carried out. Needs no privilege.
+pub async fn is_running() -> bool {
+    systemd::states(&[SERVICE]).await.is_ok_and(|states| states.values().any(UnitState::is_running))
+}
+
 /// Starts the unit again if it has been stopped or removed, or never started.
 pub(super) async fn resume(root: &Root) -> Result<()> {
     if Update::under_way(root).is_none() || systemd::states(&[SERVICE]).await?.values().all(UnitState::is_running) {

@@ -12,5 +12,6 @@ mod reset;
 mod secrets;
 mod settled;
 mod site;
+mod status;
 mod updates;
 mod waiting;

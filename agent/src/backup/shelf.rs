@@ -53,14 +53,13 @@ impl Shelf {
         if desired.keys().is_none() {
             return Err(Error::invalid("only a master can reach etcd's backups").fix("run this on one"));
         }
-        let s3 = desired.sealed.as_ref().and_then(|sealed| sealed.s3.as_ref());
-        let open = |url: &StoreUrl| store::open(url, &access.http, access.cloud.as_ref(), s3);
         let (store, prefix, is_on_own_disk) = match (&desired.revision.spec.backups.store, &access.store) {
             (Some(url), _) => {
-                (open(url).map_err(|error| error.fix("publish with the credentials for backups.store"))?, "", false)
+                let fix = "run `keelson rotate cloud-credentials` with the credentials for backups.store";
+                (access.open(url).map_err(|error| error.fix(fix))?, "", false)
             }
             (None, Some(state)) if state.is_writable() => (state.clone(), "backups/", false),
-            (None, _) => (open(&StoreUrl::File(root.follow(OWN_BACKUPS)))?, "", true),
+            (None, _) => (access.open(&StoreUrl::File(root.follow(OWN_BACKUPS)))?, "", true),
         };
         let voucher = Voucher::new(desired.authorities(CaName::Etcd), "keelson etcd backup 1");
         Ok(Self { store, prefix, voucher, is_on_own_disk })

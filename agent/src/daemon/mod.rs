@@ -6,6 +6,7 @@
 //! so they start before etcd after a reboot, and follow a run by hand just as well.
 
 pub mod api_proxy;
+mod credentials;
 mod departures;
 mod duties;
 mod herald;
@@ -38,6 +39,7 @@ pub async fn run(root: Root) -> Result<()> {
         never = keeper::keep(&root, &sessions, &knowledge) => match never {},
         never = rollout::follow(&root, &sessions, knowledge.clone()) => match never {},
         never = herald::proclaim(&root, &knowledge) => match never {},
+        never = credentials::watch(&root, &sessions, knowledge.clone()) => match never {},
         _ = terminate.recv() => {}
     }
     stop.cancel();

@@ -99,6 +99,14 @@ impl Credentials {
         self.source.0.as_deref().unwrap_or("the node's configuration")
     }
 
+    /// Both are passwords of one user. At most one of them is right, and the other counts towards a lock.
+    pub(super) fn are_rival_passwords(&self, other: &Self) -> bool {
+        match (&self.method, &other.method) {
+            (Method::Password { user: own, .. }, Method::Password { user: others, .. }) => own == others,
+            _ => false,
+        }
+    }
+
     pub fn auth_url(&self) -> &Url {
         &self.auth_url
     }

@@ -1,18 +1,21 @@
 //! OpenStack's APIs: credentials in every form that people hold them, a session that keeps
 //! itself signed in, and the few calls to Nova, Cinder and Designate that a node needs.
 
+mod account;
 mod catalog;
 mod credentials;
 mod designate;
 mod global_section;
 mod keystone;
 mod refusals;
+mod rejections;
 mod resources;
 mod session;
 mod sources;
 
 pub use catalog::Service;
 pub use credentials::Credentials;
+pub use rejections::Rejections;
 pub use resources::{Address, Attach, Server, Volume};
 pub use session::Session;
 pub use sources::CredentialArgs;

@@ -39,6 +39,11 @@ impl Refusals {
         }
     }
 
+    /// Whether Keystone's last word was a refusal.
+    pub fn is_refused(&self) -> bool {
+        self.last.is_some()
+    }
+
     pub fn note(&mut self, credentials: &Credentials, reason: String, now: Instant) -> Error {
         // Only passwords count towards a lock.
         let (first, longest) = match credentials.method {

@@ -33,11 +33,12 @@ pub(super) async fn prepare(root: &Root, known: &Known, pointer: &Pointer, sessi
         return Err(Error::lasting(format!("{field} has changed, and nodes cannot take that up one by one"))
             .fix("roll it back, or run `keelson up` on every node, masters first, and expect an outage"));
     }
-    let access = Access::under(&next, known.grant.as_ref().map(|grant| &grant.logins), sessions)?;
-    // Credentials that do not work would cut the master off from the revision that mends them.
-    if let Some(store) = access.store.as_ref().filter(|_| next.keys().is_some() && next.sealed != current.sealed) {
-        Pointer::read(store.as_ref()).await.map_err(|error| error.context("with the revision's credentials"))?;
+    if next.sealed != current.sealed {
+        try_credentials(current, &next, sessions)
+            .await
+            .map_err(|error| error.context("with the revision's credentials"))?;
     }
+    let access = Access::under(&next, known.grant.as_ref().map(|grant| &grant.logins), sessions)?;
 
     let steps = plan::asset_steps(spec, role, &Paths::new(&next.boot.install_dir), &plan::own_binary(own_digest()?))?;
     let (lock, report) = (lock::acquire(root).await?, Report::quiet());
@@ -60,4 +61,18 @@ pub(super) async fn prepare(root: &Root, known: &Known, pointer: &Pointer, sessi
         backup::take_before(root, current, &next, &access).await.map_err(waits)?;
     }
     Ok(impact)
+}
+
+/// Those of user-data may be gone tomorrow, and then credentials that do not work would cut the master off.
+async fn try_credentials(current: &Desired, next: &Desired, sessions: &Sessions) -> Result<()> {
+    let access = Access::without_fallback(next, None, sessions)?;
+    if let Some(store) = &access.store {
+        Pointer::read(store.as_ref()).await?;
+    }
+    // The store may be one that needs no Keystone.
+    let before = current.sealed.as_ref().and_then(|sealed| sealed.openstack.as_ref());
+    match access.cloud.filter(|cloud| Some(cloud.credentials()) != before) {
+        Some(cloud) => cloud.project().await.map(drop),
+        None => Ok(()),
+    }
 }

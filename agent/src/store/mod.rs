@@ -7,6 +7,7 @@ mod address;
 mod file;
 mod s3;
 mod s3_credentials;
+mod s3_fallback;
 mod s3_public;
 mod swift;
 mod web;
@@ -21,6 +22,7 @@ use url::Url;
 
 pub use address::{Place, StoreUrl};
 pub use s3_credentials::S3Credentials;
+pub use s3_fallback::open_s3_with_fallback;
 
 use crate::base::{Code, Error, Result};
 use crate::net::{self, Body, Http, Payload};

@@ -12,6 +12,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc2822;
 use url::Url;
 
+use super::s3_fallback::Fallback;
 use super::{Place, S3Credentials, Store, after_rivals, check_size, not_created, stated_size};
 use crate::base::{Error, Result, Secret};
 use crate::net::{self, Body, Http, Payload};
@@ -24,6 +25,7 @@ pub(super) struct S3 {
     pub place: Place,
     pub credentials: S3Credentials,
     pub http: Http,
+    pub fallback: Option<Box<Fallback>>,
     bucket: Bucket,
 }
 
@@ -44,7 +46,7 @@ impl S3 {
         let S3Credentials { endpoint, region, .. } = credentials.clone();
         let bucket = Bucket::new(endpoint, UrlStyle::Path, place.container.clone(), region)
             .map_err(|cause| Error::invalid(format!("cannot address the bucket {:?}: {cause}", place.container)))?;
-        Ok(Self { place, credentials, http, bucket })
+        Ok(Self { place, credentials, http, fallback: None, bucket })
     }
 
     pub fn url_of(&self, key: &str) -> Result<Url> {
@@ -52,6 +54,15 @@ impl S3 {
     }
 
     pub async fn send(&self, call: Call<'_>) -> Result<Response> {
+        let outcome = self.send_signed(&call).await;
+        match &self.fallback {
+            Some(fallback) => fallback.unless_denied(self, &call, outcome).await,
+            None => outcome,
+        }
+    }
+
+    /// With its own keys only.
+    pub async fn send_signed(&self, call: &Call<'_>) -> Result<Response> {
         let url = call.key.map_or_else(|| Ok(self.bucket.base_url().clone()), |key| self.url_of(key))?;
         let method = match call.method {
             Method::HEAD => rusty_s3::Method::Head,

@@ -3,6 +3,7 @@
 mod check;
 mod closed_network;
 mod credentials;
+mod fallback;
 mod manual;
 mod publishing;
 mod relay;

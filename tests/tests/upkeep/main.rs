@@ -3,6 +3,7 @@
 
 mod backups;
 mod broken;
+mod credentials;
 mod diagnosis;
 mod labels;
 mod matrix;

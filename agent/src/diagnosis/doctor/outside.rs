@@ -28,7 +28,8 @@ pub(super) async fn examine(patient: &Patient<'_>) -> Vec<Finding> {
     let servers = servers(patient, &access);
     let (store, probes) =
         tokio::join!(store(patient, &access), join_all(servers.values().map(|server| probe(&access, server))));
-    store.into_iter().chain(probes.into_iter().flatten()).collect()
+    let rejected = access.rejections.problem().map(|error| Finding::problem("credentials", error));
+    store.into_iter().chain(rejected).chain(probes.into_iter().flatten()).collect()
 }
 
 struct Server {

@@ -12,6 +12,7 @@ use crate::diagnosis::Overview;
 use crate::host::{Root, systemd};
 use crate::kube;
 use crate::node::{Known, State, Update, Vitals, tell_the_machine};
+use crate::rollout::updater;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 /// For a topic whose wording keeps changing.
@@ -79,7 +80,7 @@ impl Events {
     async fn send(&mut self, root: &Root, known: &Known, overview: &Overview) -> Result<()> {
         let mut warnings = warnings(overview);
         let before = std::mem::take(&mut self.seen);
-        if warnings.is_empty() || Update::under_way(root).is_some() {
+        if warnings.is_empty() || (Update::under_way(root).is_some() && updater::is_running().await) {
             return Ok(());
         }
         let kube = known.kube(root)?;

@@ -38,7 +38,8 @@ fn each_saved_document_of_a_later_format_is_refused_by_name_and_kept() {
     let site = master();
     let written = site.tree("root/var/lib/keelson").into_keys().map(|path| path.display().to_string());
     let written = written.filter(|name| name.ends_with(".json") && !name.starts_with("revisions/"));
-    let others = ["update", "keyring", "grant", "masters", "etcd", "epoch", "last-backup", "volumes/etcd", "unheard-of"];
+    let others =
+        ["update", "keyring", "grant", "masters", "etcd", "epoch", "last-backup", "volumes/etcd", "unheard-of"];
     let names = written.chain(others.map(|name| format!("{name}.json")));
     let mut paths: Vec<_> = names.map(|name| format!("/var/lib/keelson/{name}")).collect();
     assert!(paths.contains(&"/var/lib/keelson/spare/node.json".into()), "{paths:?}");

@@ -10,7 +10,7 @@ use crate::site::{alone, wait_for_output};
 fn a_master_goes_on_with_the_credentials_of_its_user_data_until_a_rotation_mends_the_published_ones() {
     let _turn = alone();
     let cloud = Cloud::shared(Service::OPENSTACK);
-    let [published, own, new] = ["published", "own", "new"].map(|name| cloud.application_credential(name));
+    let [published, own, dud, new] = ["published", "own", "dud", "new"].map(|name| cloud.application_credential(name));
     let mut deployment = Deployment::publish(cloud, &published, Source::Mirror, json!({}));
     let swap = |text: String, field| text.replace(published.get(field), own.get(field));
     let fields = ["application_credential_id", "application_credential_secret"];
@@ -33,7 +33,17 @@ fn a_master_goes_on_with_the_credentials_of_its_user_data_until_a_rotation_mends
     assert!(status.contains("fix: run `keelson rotate cloud-credentials`"), "{status}");
     assert!(master.sh("keelson doctor").stdout.contains("PROBLEM  credentials"));
 
+    // The fallback must not make credentials pass that were revoked between their rotation and its rollout.
+    master.sh("systemctl stop keelson").ok();
+    deployment.operator.set_env(dud.env());
+    deployment.operator.keelson(&["rotate", "cloud-credentials", "--no-wait"]).ok();
+    revoke(&deployment.cloud, &dud);
+    master.sh("systemctl start keelson").ok();
     deployment.operator.set_env(new.env());
+    deployment.operator.keelson(&["rollout", "start"]).ok();
+    let refusal = deployment.operator.keelson(&["rollout", "wait", "--timeout", "5m"]).refused();
+    assert!(refusal.contains("with the revision's credentials: Keystone refused"), "{refusal}");
+
     deployment.operator.keelson(&["rotate", "cloud-credentials", "--timeout", "5m"]).ok();
     revoke(&deployment.cloud, &own);
     master.sh("keelson etcd backup").ok();

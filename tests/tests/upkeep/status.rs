@@ -2,7 +2,7 @@
 
 use std::thread::sleep;
 
-use keelson_tests::{Host, seconds};
+use keelson_tests::{Cloud, Deployment, Host, Service, Source, seconds};
 use serde_json::{Value, json};
 
 use crate::site::{Site, alone, invocations, restarted_since, shared, wait_for_daemon, wait_for_output};
@@ -136,4 +136,25 @@ fn what_a_later_keelson_wrote_stops_the_daemon_a_reset_and_a_restore_and_is_kept
     master
         .sh(&format!("keelson etcd backup && rm /var/backups/keelson/{name}.age /var/backups/keelson/{name}.json"))
         .ok();
+}
+
+#[test]
+#[ignore = "long suite"]
+fn a_founding_record_of_a_later_format_stops_a_restore_and_is_kept() {
+    let _turn = alone();
+    let cloud = Cloud::shared(Service::OPENSTACK);
+    let credentials = cloud.password();
+    let deployment = Deployment::publish(cloud, &credentials, Source::Mirror, json!({}));
+    deployment.etcd_volume();
+    let node = deployment.node("master", "masters");
+    let master = node.host.boot();
+    master.wait_for_node(master);
+    deployment.operator.write("later.json", r#"{"format": 2}"#);
+    deployment.upload("later.json", "etcd/founded.json");
+
+    let refusal = master.sh("keelson etcd restore --from-volume --yes").refused();
+    assert!(refusal.contains("etcd/founded.json in swift://") && refusal.contains("has format 2"), "{refusal}");
+    assert!(master.sh("keelson repair").stderr.contains("has format 2"));
+    deployment.download("etcd/founded.json", "after.json");
+    assert_eq!(deployment.operator.read("after.json"), deployment.operator.read("later.json"));
 }

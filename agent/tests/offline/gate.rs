@@ -141,6 +141,15 @@ fn files_that_lack_a_colleagues_change_are_refused_until_they_have_it() {
 }
 
 #[test]
+fn a_key_that_was_replaced_by_hand_is_refused() {
+    let site = Site::published("");
+    let secrets = ClusterSecrets::load_beside(&site.path("cluster.yaml"), NAME).unwrap().control_plane;
+    site.edit("cluster.secrets", secrets.encryption_keys[0].expose(), secrets.join_seeds[0].expose());
+    assert_refused(&site, &site, "stale", "lacks a published key (encryptionKeys)");
+    site.on_state(&["publish", "--allow", "keys"]).ok();
+}
+
+#[test]
 fn a_mistyped_store_is_refused_and_not_made() {
     let site = Site::published("");
     let typo = format!("{}s", site.state);

@@ -110,7 +110,7 @@ fn of_two_who_begin_a_rotation_the_loser_cannot_publish_its_own_key() {
     assert!(theirs.read("cluster.secrets").contains("stage: added"));
     ours.on_state(&rotate).ok();
     for command in [&rotate[..], &["publish"]] {
-        theirs.on_state(command).fails(2, &["lacks a key that `keelson rotate gossip-key` has published"]);
+        theirs.on_state(command).fails(2, &["lacks a published key (gossip-key)"]);
     }
 }
 

@@ -33,12 +33,16 @@ const HALF_BROKEN: &str = "
 {apiVersion: v1, kind: ConfigMap, metadata: {name: after-the-gadget}}
 ";
 
-/// Publishes the spec, and brings the master to it.
+/// Publishes the spec, and brings the nodes to it.
 fn move_to(cluster: &Cluster, spec: &str) {
     let operator = &cluster.deployment.operator;
     operator.write("cluster.yaml", spec);
-    operator.keelson(&["publish"]).ok();
-    cluster.master.host.sh("keelson up").ok();
+    operator.keelson(&["publish", "--allow", "addons[changed]"]).ok();
+    cluster.hosts().iter().for_each(|host| _ = host.sh("keelson up").ok());
+}
+
+fn wait_for_rollout(cluster: &Cluster) -> keelson_tests::Outcome {
+    cluster.deployment.operator.keelson(&["rollout", "wait", "--timeout", "3m"])
 }
 
 fn wait_for(cluster: &Cluster, arguments: &str) -> String {
@@ -81,12 +85,17 @@ fn addons_are_applied_whatever_others_fail_and_built_in_ones_go_when_switched_of
         matches!(problems[..], [changed, broken] if changed.contains("the pinned hash") && broken.contains("Gadget unknown"))
     });
     assert_eq!(status["state"], "ready");
+    assert!(wait_for_rollout(&cluster).refused().contains("halted, since add-on changed"));
 
+    spec["addons"] = json!([pin("widgets", WIDGETS, WIDGETS)]);
+    move_to(&cluster, &spec.to_string());
+    wait_for_rollout(&cluster).ok();
     assert_cloud_conf_signs_in(&cluster);
     assert_controllers_start_on_an_uninitialised_master(&cluster);
     assert_a_new_worker_waits_for_the_controller(&cluster);
 
     move_to(&cluster, &original);
+    wait_for_rollout(&cluster).ok();
     cluster.kubectl(&format!("taint node {} {UNINITIALIZED}-", master.name)).ok();
     master.sh("! grep cloud-provider /etc/systemd/system/kubelet.service").ok();
     eventually("OpenStack's add-ons to go", PATIENCE, || {
@@ -105,10 +114,8 @@ fn assert_cloud_conf_signs_in(cluster: &Cluster) {
     let password = keelson_tests::run(git.args(["config", "--file", "cloud.conf", "Global.password"]), b"").ok();
     assert_eq!(password, format!("{PASSWORD}\n"));
     // Credentials that differ in any way would make another revision.
-    assert_eq!(
-        operator.keelson(&["publish", "--cloud-conf", "cloud.conf", "--output", "json"]).json()["changed"],
-        false
-    );
+    let rotated = operator.keelson(&["rotate", "cloud-credentials", "--no-wait", "--cloud-conf", "cloud.conf"]);
+    assert!(rotated.stderr.contains("published already"), "{rotated}");
 }
 
 fn assert_controllers_start_on_an_uninitialised_master(cluster: &Cluster) {

@@ -30,7 +30,7 @@ fn edit(deployment: &Deployment, file: &str, change: impl FnOnce(&mut Value)) {
     let mut document = serde_saphyr::from_str(&deployment.operator.read(file)).unwrap();
     change(&mut document);
     deployment.operator.write(file, &format!("{document:#}"));
-    deployment.operator.keelson(&["publish"]).ok();
+    deployment.operator.keelson(&["publish", "--allow", "keys"]).ok();
 }
 
 fn blocking(port: &str) -> String {
@@ -106,7 +106,7 @@ fn the_first_screen_of_status_names_the_cause_and_the_fix() {
     });
     fails(deployment, "masters", &master, "", "and this machine's clock says", "set this machine's clock");
     let served = deployment.operator.dir().join("mirror/state");
-    deployment.operator.keelson(&["publish", "--state", &format!("file://{}", served.display())]).ok();
+    deployment.operator.keelson(&["publish", "--new-store", "--state", &format!("file://{}", served.display())]).ok();
     fails(
         deployment,
         "workers",

@@ -3,7 +3,7 @@
 use crate::base::{Code, Error, Result};
 use crate::state::present::Opened;
 use crate::state::signing::Signer;
-use crate::state::{ClusterSecrets, Revision, Rotatable};
+use crate::state::{ClusterSecrets, ControlPlaneKeys, Revision, Rotatable};
 
 const NEWEST: &str = "use the cluster.secrets that the last `keelson rotate` wrote";
 
@@ -19,7 +19,7 @@ pub(in crate::state) fn check_generation(published: &Revision, secrets: &Cluster
     }
 }
 
-pub(super) fn check_succession(published: &Opened, secrets: &ClusterSecrets) -> Result<()> {
+pub(super) fn check_kept(published: &Opened, secrets: &ClusterSecrets) -> Result<()> {
     // Two who rotate at once each make a key of their own, and only the winner's is published.
     let has = |of: Rotatable, text: &str| {
         let fingerprint = of.fingerprint(text);
@@ -32,9 +32,33 @@ pub(super) fn check_succession(published: &Opened, secrets: &ClusterSecrets) -> 
         }
         None => *of == Rotatable::Signer && revision.signers.iter().any(|signer| !has(*of, signer)),
     };
-    if let Some(of) = Rotatable::ALL.into_iter().find(lacks) {
-        return Err(stale(format!("cluster.secrets lacks a key that `keelson rotate {}` has published", of.as_str())));
+    let rotatable = Rotatable::ALL.into_iter().find(lacks).map(Rotatable::as_str);
+    match rotatable.or_else(|| first_lost(&sealed.as_ref()?.keys, &secrets.control_plane)) {
+        Some(name) => {
+            Err(Error::invalid(format!("cluster.secrets lacks a published key ({name}), which nodes rely on"))
+                .fix(format!("{NEWEST}, or `init`; if no machine has booted yet and you replaced it, add --allow keys"))
+                .code(Code::Stale))
+        }
+        None => Ok(()),
     }
+}
+
+/// Of the keys that have no rotation.
+fn first_lost(old: &ControlPlaneKeys, new: &ControlPlaneKeys) -> Option<&'static str> {
+    fn lacks<T: PartialEq>(old: &[T], new: &[T]) -> bool {
+        old.iter().any(|key| !new.contains(key))
+    }
+    let kinds = [
+        ("cas.etcd", lacks(&old.cas.etcd, &new.cas.etcd)),
+        ("cas.frontProxy", lacks(&old.cas.front_proxy, &new.cas.front_proxy)),
+        ("serviceAccountKeys", lacks(&old.service_account_keys, &new.service_account_keys)),
+        ("encryptionKeys", lacks(&old.encryption_keys, &new.encryption_keys)),
+        ("gossipAuthorities", lacks(&old.gossip_authorities, &new.gossip_authorities)),
+    ];
+    kinds.into_iter().find(|(_, is_lost)| *is_lost).map(|(name, _)| name)
+}
+
+pub(super) fn check_signer(revision: &Revision, secrets: &ClusterSecrets) -> Result<()> {
     match revision.signers.contains(&Signer::sign(&secrets.signers, &[])?.0) {
         true => Ok(()),
         false => {

@@ -112,7 +112,10 @@ pub(super) async fn check(
     let (consent, spec) = (draft.consent, &next.revision.spec);
     // Where the published revision is lost, the nodes are still on the settled one.
     let Some(published) = present.published.as_ref().or(settled.all.as_ref()) else { return Ok(()) };
-    keys::check_succession(published, draft.secrets)?;
+    if !consent.allows_name("keys") {
+        keys::check_kept(published, draft.secrets)?;
+    }
+    keys::check_signer(&published.revision, draft.secrets)?;
     if command == Writer::Rotate && present.head.highest_sequence > present.head.sequence() {
         // An old pointer that somebody has put back must not be signed anew.
         let (own, listed) = (present.head.sequence(), present.head.highest_sequence);

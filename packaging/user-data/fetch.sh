@@ -32,7 +32,7 @@ download() {
     if http_proxy=$via https_proxy=$via no_proxy='' curl -q -fsSLg --connect-timeout 10 \
       --speed-limit 1 --speed-time 30 -o "$draft" "$url"; then
       echo "$sha256  $draft" | sha256sum -c --status && return
-      say "${url%%\?*} does not have the SHA-256 $sha256; serve the binary that made this user-data"
+      say "${url%%\?*} does not have the SHA-256 $sha256; serve the binary that made this user-data, as publish --with-assets does"
     else
       say "cannot fetch ${url%%\?*}; check that address, and the node's route, DNS and proxy"
     fi

@@ -127,7 +127,7 @@ fn cloud_config(spec: &Cluster, access: &Access) -> Result<Values> {
     let policy = &access.policy;
     let conf = cloud_conf::write(&credentials.global_section(), spec).map_err(|name| {
         Error::lasting(format!("cloud.conf cannot hold the {name} of {credentials}: it has a carriage return or a NUL"))
-            .fix("publish with other credentials")
+            .fix("set others with `keelson rotate cloud-credentials`")
     })?;
     Ok(vec![
         ("@CLOUD_CONF@", BASE64_STANDARD.encode(conf)),

@@ -10,7 +10,7 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use crate::base::Document;
+use crate::base::{Document, Result};
 use crate::host::{Care, Root, Saved};
 
 /// The unit of the times in /proc.
@@ -50,11 +50,11 @@ impl Saved for Timings {
 
 impl Timings {
     /// With what is still running counted up to this moment.
-    pub fn so_far(root: &Root) -> Option<Self> {
-        let loaded = Self::load(root).inspect_err(|error| tracing::warn!("{error}"));
-        let (mut timings, now) = (loaded.ok()??, since_power_on());
+    pub fn so_far(root: &Root) -> Result<Option<Self>> {
+        let Some(mut timings) = Self::load(root)? else { return Ok(None) };
+        let now = since_power_on();
         timings.spans.iter_mut().for_each(|span| span.count_until(now));
-        Some(timings)
+        Ok(Some(timings))
     }
 
     fn begin(&mut self, name: &str, is_stage: bool, now: f64) {
@@ -167,16 +167,16 @@ mod tests {
         let root = Root::at(tree.path());
         let boot = Stopwatch::of_boot(&root);
         boot.stage("fetching");
-        assert!(Timings::so_far(&root).unwrap().spans[1].running_since.is_some());
+        assert!(Timings::so_far(&root).unwrap().unwrap().spans[1].running_since.is_some());
         boot.ready();
-        let recorded = Timings::so_far(&root).unwrap();
+        let recorded = Timings::so_far(&root).unwrap().unwrap();
 
         let later = Stopwatch::of_boot(&root);
         later.stage("repairing");
         later.ready();
 
         assert!(recorded.ready_at.is_some());
-        assert_eq!(Timings::so_far(&root), Some(recorded));
+        assert_eq!(Timings::so_far(&root), Ok(Some(recorded)));
     }
 
     #[test]
@@ -188,5 +188,6 @@ mod tests {
         Stopwatch::of_boot(&root).stage("install");
 
         assert_eq!(root.text(Timings::PATH).unwrap(), later);
+        assert!(Timings::so_far(&root).unwrap_err().message.contains("timings.json has format 2"));
     }
 }

@@ -31,6 +31,8 @@ pub enum Code {
     Conflict,
     /// No address of the API is known.
     NoAddress,
+    /// Other servers have every volume that would do.
+    VolumesInUse,
     LaterFormat,
     Halted,
     /// A rollout ended without some of the nodes.

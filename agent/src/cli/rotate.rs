@@ -10,8 +10,10 @@ use super::folder::Folder;
 use super::operator::{ClusterArgs, Operator, StateArg};
 use super::watcher::{Awaited, WatchArgs, Watcher};
 use crate::base::{Digest, Error, Result};
+use crate::rollout::{Command, State};
 use crate::state::{
-    Answer, Change, Consent, Draft, Entry, Pointer, Present, RecoveryKey, Rotatable, SecretsFile, Stage, Stages, Writer,
+    self, Answer, Change, Consent, Draft, Entry, Pointer, Present, RecoveryKey, Rotatable, SecretsFile, Stage, Stages,
+    Writer,
 };
 use crate::store::Store;
 
@@ -135,13 +137,11 @@ impl<'a> Rotator<'a> {
         let begun = self.operator.secrets.rotation.filter(|rotation| rotation.of == of).map(|rotation| rotation.stage);
         // The operator has work to do between two stages of a CA.
         let is_stepwise = of == Rotatable::Ca || self.args.no_wait;
-        if let Some(pointer) = stages.published(&self.operator.secrets).await?.filter(|_| !self.args.no_wait) {
-            let view = Watcher::of(&self.operator, &self.args.watch).view().await?;
-            if !(view.is_of(&pointer) && view.is_everywhere()) {
-                self.spread(&pointer, begun.is_some()).await?;
-                if let Some(stage) = begun.filter(|stage| is_stepwise && *stage != Stage::Retired) {
-                    return Ok((pointer, stage));
-                }
+        if let Some(entry) = stages.published(&self.operator.secrets).await?.filter(|_| !self.args.no_wait) {
+            let is_own = begun.is_some() && entry.command().is_none_or(|command| command == Writer::Rotate);
+            let has_waited = self.await_published(&entry.pointer, is_own).await?;
+            if let Some(stage) = begun.filter(|stage| has_waited && is_own && is_stepwise && *stage != Stage::Retired) {
+                return Ok((entry.pointer, stage));
             }
         }
         loop {
@@ -158,6 +158,20 @@ impl<'a> Rotator<'a> {
                 return Ok((pointer, stage));
             }
         }
+    }
+
+    /// Before a stage, every node must have what is published. Returns whether that took a wait.
+    async fn await_published(&self, pointer: &Pointer, is_own: bool) -> Result<bool> {
+        let mut watcher = Watcher::of(&self.operator, &self.args.watch);
+        watcher.give(Command::Look).await?;
+        let view = watcher.view().await?;
+        if (view.is_of(pointer) && view.is_everywhere()) || (!is_own && !self.args.allow.is_empty()) {
+            return Ok(false);
+        }
+        if !is_own && view.is_of(pointer) && matches!(view.state, State::Paused | State::Halted) {
+            return Err(state::too_early(&format!("the rollout of the published revision is {}", view.state.as_str())));
+        }
+        self.spread(pointer, is_own).await.map(|()| true)
     }
 
     async fn replace_credentials(&self) -> Result<Pointer> {

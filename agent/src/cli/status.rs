@@ -31,7 +31,7 @@ pub async fn status(args: Args, output: Output) -> Result<()> {
     let overview = overview(&root).await?;
     let (mut json, mut text) = (as_json(&overview), as_text(&overview));
     if args.timings {
-        let timings = Timings::so_far(&root);
+        let timings = Timings::so_far(&root)?;
         json["timings"] = json!(timings);
         text +=
             &timings.map_or_else(|| "\nno run has been timed since power-on\n".into(), |timings| timeline(&timings));

@@ -99,7 +99,7 @@ async fn masters_privilege(operator: &Operator, state: &StoreUrl, folder: &Folde
     // Opening the store makes no request, but fails if its credentials are missing.
     let (store, secrets) = (operator.store(state)?, &operator.secrets);
     let mut published = None;
-    if (operator.openstack.is_some() || operator.s3.is_some()) && !folder.is_new(&secrets.id) {
+    if operator.openstack.is_some() || operator.s3.is_some() {
         let reading = async {
             let sealed = Sealed::published(store.as_ref(), secrets).await?;
             sealed.ok_or_else(|| {
@@ -108,13 +108,23 @@ async fn masters_privilege(operator: &Operator, state: &StoreUrl, folder: &Folde
                     .code(Code::EmptyStore)
             })
         };
-        published = Some(reading.await.map_err(|error| error.context("the masters' credentials cannot be read"))?);
+        match reading.await {
+            Ok(sealed) => published = Some(sealed),
+            // User-data may be made before the first publish.
+            Err(error) if folder.is_new(&secrets.id) => tracing::debug!("{}", error.message),
+            Err(error) => return Err(error.context("the masters' credentials cannot be read")),
+        }
+    }
+    if published.is_some() {
+        folder.mark_published();
     }
     let (openstack, s3) = published.map(|sealed| (sealed.openstack, sealed.s3)).unwrap_or_default();
     let mut own = operator.lasting_credentials();
     own.openstack.take_if(|_| openstack.is_some());
     own.s3.take_if(|_| s3.is_some());
-    own.names().iter().for_each(|name| tracing::info!("none are published, so this user-data holds {name}"));
+    own.names()
+        .iter()
+        .for_each(|name| tracing::info!("no published credentials were found, so this user-data holds {name}"));
 
     // Those of the backups' store come with each revision.
     let openstack = openstack.filter(|_| operator.openstack.is_some()).or(own.openstack);

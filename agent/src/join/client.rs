@@ -49,7 +49,7 @@ impl ControlPlane {
             gossip_port: boot.gossip_port,
             group: boot.group.clone(),
             token: join_token.clone(),
-            pass: Grant::load(root).ok().flatten().and_then(|grant| grant.pass),
+            pass: Grant::peek(root).and_then(|grant| grant.pass),
             seeds: seeds.clone(),
         })
     }
@@ -150,7 +150,7 @@ impl ControlPlane {
             }
         }
         if errors.is_empty() {
-            errors.extend(Unverified::load(&self.root).ok().flatten().map(Unverified::into_error));
+            errors.extend(Unverified::peek(&self.root).map(Unverified::into_error));
         }
         Err(Error::all(errors).unwrap_or_else(|| {
             Error::passing("no master is known yet").fix(format!(

@@ -62,11 +62,11 @@ impl Revisions {
     }
 
     /// What a new machine of `group` boots on: the settled revision, or the newest for a group that only it has.
-    pub async fn first_for(&self, group: &str, newest: &Arc<Desired>) -> Result<Arc<Desired>> {
+    pub async fn first_for(&self, group: &str, newest: &Arc<Desired>, has_joined: bool) -> Result<Arc<Desired>> {
         let Some(settled) = self.settled()? else { return Ok(newest.clone()) };
         let desired = match self.of(&settled.pointer, newest).await {
-            // The rotation of the sealing key deletes the secrets of the stage before its last.
-            Err(_) if newest.revision.lineage != self.own.revision.lineage => self.own.clone(),
+            // Only a new machine has to wait for it.
+            Err(_) if has_joined => self.own.clone(),
             found => found?,
         };
         Ok(if desired.revision.spec.groups.contains_key(group) { desired } else { newest.clone() })

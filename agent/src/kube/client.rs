@@ -120,7 +120,7 @@ impl Kube {
             answer => {
                 let said =
                     answer.ok().and_then(|answer| answer["message"].as_str().map(str::to_owned)).unwrap_or_default();
-                let message = format!("the Kubernetes API answered {status} to {method} {path}: {said}");
+                let message = format!("the Kubernetes API answered {status} to {method} {path}: {}", abridged(&said));
                 // While it starts, the API also refuses what RBAC will soon allow.
                 Err(if status == StatusCode::UNPROCESSABLE_ENTITY {
                     Error::lasting(message)
@@ -145,6 +145,18 @@ pub async fn readiness(client: &reqwest::Client, server: &str, limit: Duration) 
     }
     let failing: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).take(3).collect();
     Err(Error::passing(format!("{url} answers {status} {}", failing.join(", ")).trim_end()))
+}
+
+/// The API quotes a whole value that it refuses, and only then says why.
+fn abridged(said: &str) -> String {
+    const EACH_END: usize = 200;
+    match said.len() > 2 * EACH_END {
+        true => {
+            let (start, end) = (said.floor_char_boundary(EACH_END), said.ceil_char_boundary(said.len() - EACH_END));
+            format!("{} ... {}", &said[..start], &said[end..])
+        }
+        false => said.into(),
+    }
 }
 
 fn parse(url: &str) -> Result<Url> {

@@ -38,7 +38,7 @@ impl Desired {
         if BootCopy::has_other_trust(root, boot) {
             return None;
         }
-        let pointer = Ledger::load(root).ok()??.pointer.filter(|pointer| pointer.cluster_id == boot.cluster_id)?;
+        let pointer = Ledger::peek(root)?.pointer.filter(|pointer| pointer.cluster_id == boot.cluster_id)?;
         let bytes = at_hand(root, Object::Revision(pointer.revision)).ok()??;
         Revision::from_json(&bytes, "the saved revision").ok().map(|revision| revision.cas.cluster)
     }

@@ -84,8 +84,8 @@ pub struct Run {
     pub(super) announcer: Announcer,
     pub(super) progress: Progress,
     pub report: Report,
-    /// Since when the node has had its etcd volume, and still is not ready.
-    pub(super) stuck_since: Cell<Option<Instant>>,
+    /// Since when the node is not ready, not counting a wait for another server's volume, which no revision cures.
+    pub(super) stuck_since: Cell<Instant>,
     last_error: RefCell<Option<Error>>,
 }
 
@@ -117,7 +117,7 @@ impl Run {
             announcer,
             progress,
             report,
-            stuck_since: Cell::default(),
+            stuck_since: Cell::new(Instant::now()),
             last_error,
         }
     }

@@ -38,7 +38,7 @@ mod voucher;
 pub use copies::{agent_key, check_assets, copy_assets};
 pub use credentials::MastersCredentials;
 pub use entry::{Entry, Writer};
-pub use gate::Consent;
+pub use gate::{Consent, too_early};
 pub use head::Head;
 pub use history::History;
 pub use pointer::{Anchor, POINTER_KEY, Pointer, RENEW};

@@ -87,6 +87,15 @@ impl<'a> Present<'a> {
         }
     }
 
+    /// `None` if it is lost, or a later keelson wrote it.
+    pub(super) async fn open_unverified(&self, pointer: &Pointer) -> Result<Option<Opened>> {
+        match Revision::stored(self.store, pointer.revision).await {
+            Ok(Some(revision)) => self.with_secrets(revision).await.map(Some),
+            Err(error) if error.code != Some(Code::LaterFormat) => Err(error),
+            Ok(None) | Err(_) => Ok(None),
+        }
+    }
+
     async fn with_secrets(&self, revision: Revision) -> Result<Opened> {
         let known = self.published.as_ref().filter(|published| published.revision.sealed == revision.sealed);
         let sealed = match known {

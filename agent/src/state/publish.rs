@@ -135,10 +135,14 @@ impl<'a> Draft<'a> {
             Change::Credentials(credentials) => rotation(credentials.clone()),
             Change::Rollback(name) => {
                 let destination = present.destination(*name).await?;
+                let (logins, mut openstack, mut s3) =
+                    destination.sealed.map_or((logins, None, None), |old| (old.logins, old.openstack, old.s3));
+                openstack.take_if(|old| last.is_some_and(|last| last.openstack.as_ref() == Some(old)));
+                s3.take_if(|old| last.is_some_and(|last| last.s3.as_ref() == Some(old)));
                 Ok(Content {
                     spec: destination.spec,
-                    logins: destination.logins.unwrap_or(logins),
-                    credentials: MastersCredentials::default(),
+                    logins,
+                    credentials: MastersCredentials { openstack, s3 },
                     returns_to: Some(destination.sequence),
                     command: if name.is_some() { Writer::RollbackTo } else { Writer::Rollback },
                 })

@@ -1,7 +1,7 @@
 //! Where `rollback` goes.
 
 use super::present::{Answer, Opened};
-use super::{Logins, Pointer, Present, Writer};
+use super::{Pointer, Present, Sealed, Writer};
 use crate::base::{Error, Result};
 use crate::spec::Cluster;
 
@@ -11,7 +11,7 @@ pub(super) struct Destination {
     pub sequence: u64,
     pub spec: Cluster,
     /// The settled revision's, since the failed one may have changed a password. Older ones have been replaced.
-    pub logins: Option<Logins>,
+    pub sealed: Option<Sealed>,
 }
 
 impl Present<'_> {
@@ -24,8 +24,7 @@ impl Present<'_> {
             |error: Error| error.context(format_args!("revision {} cannot come back", pointer.revision.short()));
         let Opened { revision, sealed } = self.open(&pointer).await?.map_err(unusable)?;
         let is_settled = self.settled.as_ref().is_some_and(|settled| settled.pointer.revision == pointer.revision);
-        let logins = sealed.filter(|_| is_settled).map(|sealed| sealed.logins);
-        Ok(Destination { sequence: pointer.sequence, spec: revision.spec, logins })
+        Ok(Destination { sequence: pointer.sequence, spec: revision.spec, sealed: sealed.filter(|_| is_settled) })
     }
 
     async fn default_destination(&self) -> Result<Pointer> {

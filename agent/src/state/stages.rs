@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Answer, Change, ClusterSecrets, Consent, Draft, Head, History, Object, Pointer, Present, RecoveryKey, Rotatable,
-    Sealed, Stage,
+    Answer, Change, ClusterSecrets, Consent, Draft, Entry, Head, History, Object, Pointer, Present, RecoveryKey,
+    Rotatable, Sealed, Stage,
 };
 use crate::base::{Digest, Result, Secret};
 use crate::store::Store;
@@ -23,10 +23,10 @@ pub struct Stages<'a> {
 }
 
 impl Stages<'_> {
-    /// The published pointer, unless a writer was cut off before it got there.
-    pub async fn published(&self, secrets: &ClusterSecrets) -> Result<Option<Pointer>> {
+    /// The published entry, unless a writer was cut off before it got there.
+    pub async fn published(&self, secrets: &ClusterSecrets) -> Result<Option<Entry>> {
         let present = Present::read(self.store, secrets, self.consent).await?;
-        Ok(is_whole(&present, secrets)?.then(|| present.pointer().cloned()).flatten())
+        Ok(is_whole(&present, secrets)?.then_some(present.head.entry).flatten())
     }
 
     /// Publishes the stage that `secrets` are at if that was cut off, and else the next.

@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::choice::{Choice, Obstacle, Seeker, is_being_attached, zone_of};
 use super::record::Memory;
-use crate::base::{Error, Kind, Result};
+use crate::base::{Code, Error, Kind, Result};
 use crate::openstack::{Attach, Session, Volume};
 
 const ATTACH_PATIENCE: Duration = Duration::from_secs(30);
@@ -22,7 +22,11 @@ pub async fn claim(session: &Session, seeker: &Seeker<'_>, memory: &Memory<'_>) 
         let free = match seeker.choose(&volumes) {
             Choice::Held(volume) => return Ok((volume.clone(), false)),
             Choice::Free(free) => free,
-            Choice::Blocked(blocked) => return Err(explain(session, seeker, &blocked).await),
+            Choice::Blocked(blocked) => {
+                let are_in_use = !blocked.is_empty() && blocked.iter().all(|(_, why)| *why == Obstacle::HeldByAnother);
+                let error = explain(session, seeker, &blocked).await;
+                return Err(if are_in_use { error.code(Code::VolumesInUse) } else { error });
+            }
         };
         let Some(volume) = free.into_iter().find(|volume| !lost.contains(&volume.id)) else {
             return Err(Error::passing("other servers took each free volume first"));

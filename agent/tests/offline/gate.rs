@@ -141,6 +141,18 @@ fn files_that_lack_a_colleagues_change_are_refused_until_they_have_it() {
 }
 
 #[test]
+fn stale_files_are_refused_after_a_rotation_of_the_signer_too() {
+    let ours = Site::published("");
+    let theirs = ours.checkout();
+    motd(&ours, "ours");
+    for _ in 0..3 {
+        ours.on_state(&["rotate", "signer", "--no-wait"]).ok();
+    }
+    fs::copy(ours.path("cluster.secrets"), theirs.path("cluster.secrets")).unwrap();
+    assert_refused(&theirs, &ours, "stale", "files[/etc/motd], changed in sequence 2");
+}
+
+#[test]
 fn a_key_that_was_replaced_by_hand_is_refused() {
     let site = Site::published("");
     let secrets = ClusterSecrets::load_beside(&site.path("cluster.yaml"), NAME).unwrap().control_plane;
@@ -260,6 +272,8 @@ fn only_the_first_publish_and_a_rotation_set_the_masters_credentials() {
     let told = run("masters", &["publish"]);
     assert!(told.contains("the masters get the password of user masters") && !told.contains("password-of"), "{told}");
     assert!(run("person", &["publish"]).starts_with("nothing changed"));
+    // As where the first publish was run in another folder.
+    fs::write(site.path(".keelson-new"), site.read("cluster.secrets")).unwrap();
     let boot_config = run("person", &["user-data", "--group", "masters", "--format", "boot-config"]);
     assert!(boot_config.contains("password-of-masters") && !boot_config.contains("person"), "{boot_config}");
 

@@ -148,7 +148,7 @@ fn files_may_take_no_path_of_the_plan_nor_one_above_or_inside_it() {
     for folder in cases() {
         let spec = Cluster { files: Vec::new(), ..spec_of(&folder) };
         let steps = plan_of(&folder, spec.clone(), &new_keys());
-        let planned = steps.iter().flat_map(written_by).filter(|path| !path.ends_with("/hosts.toml"));
+        let planned = steps.iter().flat_map(written_by);
         for path in planned.chain(units.clone()) {
             let above = path.rsplit_once('/').unwrap().0;
             assert!(is_refused(&spec, &path) && is_refused(&spec, above), "{path}");

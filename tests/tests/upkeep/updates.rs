@@ -61,9 +61,10 @@ fn a_run_by_hand_replaces_running_programs_and_restarts_only_their_readers() {
     site.apply(both(&older));
 
     let kubeconfig = master.read("/etc/kubernetes/scheduler.conf").replace("127.0.0.1", &master.address.to_string());
-    let file = json!({"path": "/etc/kubernetes/scheduler.conf", "content": kubeconfig, "groups": ["masters"]});
+    let file = json!({"path": "/etc/kubernetes/own.conf", "content": kubeconfig, "groups": ["masters"]});
+    let scheduler = json!({"config": {"clientConnection": {"kubeconfig": file["path"]}}});
     let before = [master, worker].map(invocations);
-    site.edit("cluster.yaml", json!({"files": [file]}));
+    site.edit("cluster.yaml", json!({"files": [file], "components": {"kube-scheduler": scheduler}}));
     site.apply(both(&newer));
     assert_eq!(restarted_since(master, &before[0]), ["containerd", "kube-scheduler", "kubelet"]);
     assert_eq!(restarted_since(worker, &before[1]), ["containerd", "kubelet"]);

@@ -200,7 +200,7 @@ async fn check_download(name: String, download: &Download, http: &Http, store: O
         findings.push(Finding::of(&name, net::retry(2, || verify(http, url, download.sha256)).await));
     }
     if let Some(store) = store
-        && let Ok(Some(_)) = store.size(&assets::store_key(&download.sha256)).await
+        && assets::has_sound_copy(store, &assets::store_key(&download.sha256), download.sha256).await == Ok(true)
     {
         findings.push(Finding::of(&name, Ok(format!("{} has a copy", store.describe()))));
     }

@@ -7,9 +7,8 @@ use tokio::time::timeout;
 
 use super::Attempt;
 use crate::base::{Error, Result};
-use crate::host::Root;
 use crate::join::{self, ControlPlane, Greeter, Masters};
-use crate::node::{Desired, Goal, settled_copy};
+use crate::node::{Access, Desired, Goal, settled_copy};
 use crate::spec::{Cloud, Start};
 use crate::state::{Anchor, Pointer, RolloutState, Settled};
 
@@ -53,11 +52,12 @@ impl Attempt<'_> {
         if settled.for_masters().sequence == newest.pointer.sequence {
             return Ok(newest);
         }
-        let desired = match self.obtain(settled.for_masters().clone(), Some(&newest)).await {
-            Ok(desired) if !self.needs_the_fix(&settled, &desired, &newest) => desired,
-            Ok(_) => return Ok(newest),
-            Err(error) => return Err(error.context("the settled revision")),
-        };
+        let desired = self.obtain(settled.for_masters().clone(), Some(&newest)).await;
+        let is_outgrown = desired.as_ref().is_ok_and(|desired| newest.revision.spec.outgrows(&desired.revision.spec));
+        if self.needs_the_fix(&settled, &newest) && !is_outgrown {
+            return Ok(newest);
+        }
+        let desired = desired.map_err(|error| error.context("the settled revision"))?;
         match desired.group() {
             Ok(_) => Ok(desired),
             Err(misfit) => newest_instead(newest, &settled, misfit),
@@ -65,27 +65,32 @@ impl Attempt<'_> {
     }
 
     /// A master that cannot get ready holds up the very rollout that may cure it, so in time it takes that revision.
-    fn needs_the_fix(&self, settled: &Settled, desired: &Desired, newest: &Desired) -> bool {
+    fn needs_the_fix(&self, settled: &Settled, newest: &Desired) -> bool {
         let spec = &newest.revision.spec;
         let is_under_way = match settled.newest < newest.pointer.sequence {
             true => spec.updates.start == Start::Automatic,
             false => settled.rollout == RolloutState::Rolling,
         };
-        is_under_way
-            && !spec.outgrows(&desired.revision.spec)
-            && self.run.stuck_since.get().is_some_and(|since| since.elapsed() > spec.updates.timeout.0)
+        is_under_way && self.run.stuck_since.get().elapsed() > spec.updates.timeout.0
     }
 
     async fn find_settled(&self, newest: &Desired) -> Result<Option<Settled>> {
-        let (access, spec) = (self.access(newest)?, &newest.revision.spec);
-        let store = access.store.as_ref().filter(|store| store.is_writable());
+        // User-data's way first: the newest revision may be the one that broke the proxy or the credentials.
+        let ways = [Access::at_boot(&self.boot, &self.run.sessions)?, self.access(newest)?];
         let mut copies = Vec::from_iter(settled_copy::load(&self.run.root, &self.boot.cluster_id)?);
-        if let Some((store, keys)) = store.zip(newest.keys()) {
-            match Settled::read(store.as_ref(), keys).await {
-                // At a later attempt the store may be away, and what the first one found is at hand.
-                Err(error) if error.is_passing() && self.ledger.pointer.is_some() => {}
-                read => copies.extend(read?),
+        let (spec, mut access, mut read) = (&newest.revision.spec, &ways[0], Ok(None));
+        for way in &ways {
+            let store = way.store.as_ref().filter(|store| store.is_writable());
+            let Some((store, keys)) = store.zip(newest.keys()) else { break };
+            (access, read) = (way, Settled::read(store.as_ref(), keys).await);
+            if read.is_ok() {
+                break;
             }
+        }
+        match read {
+            // At a later attempt the store may be away, and what the first one found is at hand.
+            Err(error) if error.is_passing() && self.ledger.pointer.is_some() => {}
+            read => copies.extend(read?),
         }
         // The others are asked again before any service starts. Here it only spares fetching the wrong revision.
         if newest.pointer.sequence > 1 && copies.iter().all(|copy| copy.newest < newest.pointer.sequence) {
@@ -103,7 +108,7 @@ impl Attempt<'_> {
     /// For a new master, once it has its volume, and again once it has found the others: they may know better than
     /// the store did. Then the attempt ends, and the next one begins with that.
     pub(super) async fn confirm_first_revision(&self, desired: &Desired, asks_others: bool) -> Result<()> {
-        let root: &Root = &self.run.root;
+        let root = &self.run.root;
         if !self.is_new() || self.run.dry_run || desired.keys().is_none() {
             return Ok(());
         }

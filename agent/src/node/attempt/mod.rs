@@ -15,7 +15,7 @@ use super::volumes::Volumes;
 use super::{Access, Desired, Drift, Goal, Ledger, Run, Update, lock, preflight};
 use crate::apply::{Applier, Change, Issuer};
 use crate::assets::{Depth, Fetcher};
-use crate::base::{Error, Result, Secret};
+use crate::base::{Code, Error, Result, Secret};
 use crate::boot::BootConfig;
 use crate::host::{Saved, own_digest, resolver, systemd};
 use crate::identity::{self, Identity};
@@ -102,7 +102,9 @@ impl Attempt<'_> {
         let volumes = Volumes { run, desired: &desired, identity: identity.as_ref(), access: &access };
         let mounting = async { (volumes.for_etcd().await, volumes.further().await) };
         let (downloaded, (volume_member, mounted)) = tokio::join!(self.download(&desired, &access), mounting);
-        run.stuck_since.set(volume_member.is_ok().then(|| run.stuck_since.get().unwrap_or_else(Instant::now)));
+        if volume_member.as_ref().is_err_and(|error| error.code == Some(Code::VolumesInUse)) {
+            run.stuck_since.set(Instant::now());
+        }
         if volume_member.is_ok() {
             self.confirm_first_revision(&desired, false).await?;
         }

@@ -4,15 +4,21 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::paths;
+use crate::plan::paths::registry_hosts;
 use crate::spec::field::Field;
 use crate::spec::problem::{Flaw, quoted, suggest};
 use crate::spec::yaml::Value;
-use crate::spec::{File, Group, Host, Mode};
+use crate::spec::{File, Group, Host, Mode, Registry};
 
 /// Each file is compared with every other.
 const MOST_FILES: usize = 1000;
 
-pub fn read(field: &Field, groups: &BTreeMap<String, Group>, host: &Host) -> Vec<File> {
+pub fn read(
+    field: &Field,
+    groups: &BTreeMap<String, Group>,
+    host: &Host,
+    registries: &BTreeMap<String, Registry>,
+) -> Vec<File> {
     let items = field.items();
     if items.len() > MOST_FILES {
         field.refuse(format!("lists more than the limit of {MOST_FILES} files"), "put them in the node's image");
@@ -38,6 +44,11 @@ pub fn read(field: &Field, groups: &BTreeMap<String, Group>, host: &Host) -> Vec
         let mounts = groups.iter().filter(|(name, _)| file.groups.is_empty() || file.groups.contains(name));
         if mounts.flat_map(|(_, group)| &group.volumes).any(|volume| Path::new(&volume.path).starts_with(&file.path)) {
             path.refuse("is a folder that a volume needs", "choose another path");
+        }
+        let mut mirrored = registries.iter().filter(|(_, registry)| !registry.mirrors.is_empty());
+        if let Some((name, _)) = mirrored.find(|(name, _)| paths::nest(&file.path, &registry_hosts(name))) {
+            let message = format!("keelson writes `{}` itself", registry_hosts(name));
+            path.refuse(message, format!("list the mirrors of {name} in your file, and not under `registries`"));
         }
         files.push((item, file));
     }

@@ -41,6 +41,7 @@ pub fn cluster(root: &Field, folder: &Path) -> Cluster {
         .filter_map(|components| components.get(&ComponentName::KubeControllerManager))
         .any(|manager| manager.flags.keys().any(|flag| flag.starts_with("node-cidr-mask-size")));
     let network = network::read(&network, sizes_node_ranges);
+    let registries = outside::registries(&registries);
     Cluster {
         api_version: API_VERSION.to_owned(),
         name: name.required("add one, such as `name: prod.k8s.local`").parse(names::cluster_name).unwrap_or_default(),
@@ -52,10 +53,10 @@ pub fn cluster(root: &Field, folder: &Path) -> Cluster {
         ports: network::ports(&ports),
         assets: artifacts::assets(&assets),
         images: artifacts::images(&images),
-        files: files::read(&files, &groups, &host),
+        files: files::read(&files, &groups, &host, &registries),
         proxy: outside::proxy(&proxy),
         trust: trust::read(&trust, folder),
-        registries: outside::registries(&registries),
+        registries,
         dns: addons::dns(&dns),
         addons: addons::manifests(&addons),
         certificates: upkeep::certificates(&certificates),

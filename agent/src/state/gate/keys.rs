@@ -78,9 +78,14 @@ pub(super) fn check_pace(next: &Revision, is_rotation: bool, published: &Revisio
     } else {
         return Ok(());
     };
-    Err(Error::invalid(cause)
-        .fix("let its rollout finish, or `keelson rollback`; to go on regardless, add --allow rotation")
-        .code(Code::UnsafeChange))
+    Err(too_early(cause))
+}
+
+/// Refuses a rotation.
+pub fn too_early(cause: &str) -> Error {
+    Error::invalid(cause)
+        .fix("let that rollout finish, or `keelson rollback`; to go on regardless, add --allow rotation")
+        .code(Code::UnsafeChange)
 }
 
 fn stale(message: String) -> Error {

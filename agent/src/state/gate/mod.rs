@@ -8,6 +8,7 @@ mod versions;
 use std::collections::BTreeMap;
 
 pub(super) use keys::check_generation;
+pub use keys::too_early;
 
 use super::present::Opened;
 use super::{Draft, Pointer, Present, Writer};

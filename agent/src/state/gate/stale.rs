@@ -27,7 +27,8 @@ pub(super) async fn check(next: &Opened, author: Digest, present: &Present<'_>, 
     let mine = fields_of(next, &logins);
     let (mut history, mut past) = (present.history(), Vec::<Publication>::new());
     while let Some(entry) = history.earlier().await?.filter(|_| past.len() < DEPTH) {
-        let Ok(opened) = present.open(&entry.pointer).await? else { continue };
+        // Also what a retired signer signed: nothing is published from it.
+        let Some(opened) = present.open_unverified(&entry.pointer).await? else { continue };
         // Passwords that cannot be read any more are taken to be those of the next revision.
         logins = opened.sealed.as_ref().map_or(logins, |sealed| sealed.logins.clone());
         let own_command = entry.note.filter(|note| note.author == author).map(|note| note.command);

@@ -8,7 +8,6 @@ use super::Purpose;
 use crate::base::{Error, Result};
 use crate::host::Root;
 
-/// The format only ever gains fields, so a file of any version is read.
 const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -324,7 +324,11 @@ impl World {
                 (!(0..=1).contains(&new.lineage.generation.wrapping_sub(old.lineage.generation)), "skips a stage"),
             ];
             if let Some((_, promise)) = broken.into_iter().find(|(is_broken, _)| *is_broken) {
-                return Err(format!("sequence {sequence} {promise}"));
+                let line = |(entry, revision): &(Entry, Revision)| {
+                    let note = entry.note.as_ref().map(|note| (note.author.0[0], note.command));
+                    format!("\n{} {note:?} {:?}", entry.pointer.sequence, revision.spec.api.names)
+                };
+                return Err(format!("sequence {sequence} {promise}:{}", String::from_iter(chain.iter().map(line))));
             }
         }
         // Only a retired sealing key's objects may be gone.

@@ -1,7 +1,8 @@
 //! Runs the rules through seeded schedules of good and bad revisions, power cuts, pauses and late notes.
 //!
 //! At every moment: one master changes at a time, and workers within their number; a bad revision reaches one node of
-//! a group; none begins undrained; and no kubelet gets ahead of an API server. A good revision then reaches all.
+//! a group; none begins undrained; and no kubelet gets ahead of an API server. A revision settles only with its
+//! add-ons and every node that is up, and a good one then reaches all.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use crate::addons::Outcome;
 use crate::base::Digest;
 use crate::node::Progress;
 use crate::spec::{Start, Updates};
-use crate::state::Pointer;
+use crate::state::{Pointer, Settled};
 
 const SCHEDULES: u64 = 300;
 const GROUPS: [&str; 9] = ["masters", "masters", "masters", "a", "a", "a", "a", "b", "b"];
@@ -25,6 +26,7 @@ struct Revision {
     minor: u32,
     kills: Option<&'static str>,
     needs_drain: bool,
+    has_bad_addon: bool,
 }
 
 #[derive(Clone, Default)]
@@ -47,6 +49,7 @@ enum Flaw {
     DrainSeemsDone,
     VersionIsUnseen,
     TurnsAreForgotten,
+    AddonsSeemApplied,
 }
 
 struct World {
@@ -74,7 +77,7 @@ impl World {
         let mut random = Rng::with_seed(seed);
         let start = if random.u32(..4) == 0 { Start::Manual } else { Start::Automatic };
         let updates = Updates { start, workers: random.u16(1..4), ..Updates::default() };
-        let revisions = vec![Revision { minor: random.u32(33..35), kills: None, needs_drain: false }];
+        let revisions = vec![Revision { minor: random.u32(33..35), kills: None, needs_drain: false, has_bad_addon: false }];
         let nodes = vec![Node::default(); GROUPS.len()];
         Self {
             random,
@@ -98,7 +101,7 @@ impl World {
             self.tick()?;
         }
         (0..GROUPS.len()).for_each(|at| self.power_on(at));
-        self.revisions.push(Revision { kills: None, ..self.revisions[self.revisions.len() - 1] });
+        self.revisions.push(Revision { kills: None, has_bad_addon: false, ..self.revisions[self.revisions.len() - 1] });
         self.command = Some(Command::Start);
         for _ in 0..10_000 {
             self.tick()?;
@@ -125,7 +128,8 @@ impl World {
                 let is_up = self.nodes.iter().all(|node| node.off_for.is_none());
                 let minor = if self.is_whole() && is_up { self.random.u32(33..35) } else { last };
                 let kills = self.random.bool().then_some(GROUPS[at]);
-                self.revisions.push(Revision { minor, kills, needs_drain: self.random.bool() });
+                let (needs_drain, has_bad_addon) = (self.random.bool(), self.random.u32(..4) == 0);
+                self.revisions.push(Revision { minor, kills, needs_drain, has_bad_addon });
             }
         }
     }
@@ -161,7 +165,7 @@ impl World {
             return Ok(());
         }
         match self.random.u32(..8) {
-            0 => self.conduct(),
+            0 => self.conduct()?,
             1..4 => self.post(at),
             _ => {
                 node.order = turn.map(|turn| turn.order);
@@ -227,7 +231,7 @@ impl World {
         broken.into_iter().find(|(is_broken, _)| *is_broken).map_or(Ok(()), |(_, promise)| Err(promise.into()))
     }
 
-    fn conduct(&mut self) {
+    fn conduct(&mut self) -> Result<(), String> {
         let seen = |(at, node): (usize, &Node)| {
             let turn = self.board.as_ref().and_then(|board| board.turns.get(&at.to_string()));
             let is_undrained = turn.is_some_and(|turn| turn.is_draining) && !node.is_drained;
@@ -256,10 +260,15 @@ impl World {
             nodes: &nodes,
             command: self.command.take(),
             is_rollback: false,
-            addons: Outcome::Applied,
+            addons: match self.revisions[sequence].has_bad_addon && self.flaw != Some(Flaw::AddonsSeemApplied) {
+                true => Outcome::Refused(String::new()),
+                false => Outcome::Applied,
+            },
             settled: settled.as_ref(),
             has_settled_spec: false,
-            outgrows_settled: false,
+            outgrows_settled: settled.as_ref().is_some_and(|settled| {
+                self.revisions[sequence].minor > self.revisions[settled.pointer.sequence as usize].minor
+            }),
         };
         let mut board = self.board.take();
         if let Some(board) = board
@@ -272,6 +281,24 @@ impl World {
             board.failure = None;
         }
         self.board = Some(rules::advance(board, &situation));
+        self.check_settled(settled)
+    }
+
+    fn check_settled(&self, old: Option<Settled>) -> Result<(), String> {
+        let Some(new) = self.board.as_ref().and_then(|board| board.settled.as_ref()) else { return Ok(()) };
+        let (settled, for_masters) = (new.pointer.sequence as usize, new.for_masters().sequence as usize);
+        let is_news = old.as_ref().is_none_or(|old| old.pointer != new.pointer);
+        // One that has just come back may not have given account yet.
+        let is_behind = |node: &Node| {
+            node.sequence < settled && node.off_for.is_none() && node.posted.as_ref().is_some_and(|it| it.is_settled)
+        };
+        let broken = [
+            (self.revisions[settled].has_bad_addon, "a revision settles without its add-ons"),
+            (is_news && self.nodes.iter().any(is_behind), "a revision settles before a node that is up has it"),
+            (self.nodes[..3].iter().any(|master| master.sequence < for_masters), "new masters get what a master lacks"),
+            (is_news && new.before != old.map(|old| old.pointer), "a rollback would go to what never settled"),
+        ];
+        broken.into_iter().find(|(is_broken, _)| *is_broken).map_or(Ok(()), |(_, promise)| Err(promise.into()))
     }
 }
 
@@ -293,6 +320,7 @@ fn each_broken_rule_is_caught() {
         (Flaw::DrainSeemsDone, "undrained"),
         (Flaw::VersionIsUnseen, "left ahead"),
         (Flaw::TurnsAreForgotten, "at once"),
+        (Flaw::AddonsSeemApplied, "without its add-ons"),
     ] {
         let shows = |seed: &u64| World::new(*seed, Some(flaw)).run().is_err_and(|broken| broken.contains(symptom));
         assert!((0..SCHEDULES).any(|seed| shows(&seed)), "{flaw:?} went unnoticed");

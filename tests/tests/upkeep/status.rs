@@ -39,6 +39,7 @@ fn a_healthy_update_emits_no_warning_and_a_service_that_stays_down_does() {
     // Longer than any warning is held back.
     sleep(seconds(100));
     assert_eq!(warnings(&site).trim(), "");
+    assert_eq!(site.master().sh("journalctl -u keelson | grep -i cinder").stdout, "");
 
     site.worker().sh("systemctl stop kube-proxy").ok();
     let events = "kubectl --kubeconfig /etc/kubernetes/admin.conf get events --field-selector reason=KeelsonFailed";

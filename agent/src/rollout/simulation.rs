@@ -77,7 +77,8 @@ impl World {
         let mut random = Rng::with_seed(seed);
         let start = if random.u32(..4) == 0 { Start::Manual } else { Start::Automatic };
         let updates = Updates { start, workers: random.u16(1..4), ..Updates::default() };
-        let revisions = vec![Revision { minor: random.u32(33..35), kills: None, needs_drain: false, has_bad_addon: false }];
+        let revisions =
+            vec![Revision { minor: random.u32(33..35), kills: None, needs_drain: false, has_bad_addon: false }];
         let nodes = vec![Node::default(); GROUPS.len()];
         Self {
             random,

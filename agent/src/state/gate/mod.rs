@@ -137,8 +137,17 @@ pub(super) async fn check(
         let running = versions::Running { published: old, settled: all.as_ref(), masters: masters.as_ref() };
         refusals.extend(running.check(spec, command != Writer::Publish).err());
     }
-    let fixes: Vec<_> = refusals.iter().filter_map(|refusal| refusal.fix.clone()).collect();
-    Error::all(refusals).map_or(Ok(()), |error| Err(error.fix(fixes.join(". ")).code(Code::UnsafeChange)))
+    // One has its line to itself, and several make a list.
+    let list = |lines: Vec<String>| match &lines[..] {
+        [only] => only.clone(),
+        lines => lines.iter().map(|line| format!("\n  - {line}")).collect(),
+    };
+    let heading = if refusals.len() > 1 { "these changes are refused:" } else { "" };
+    let (causes, fixes): (Vec<_>, _) = refusals.into_iter().map(|it| (it.message, it.fix.unwrap_or_default())).unzip();
+    match causes.is_empty() {
+        true => Ok(()),
+        false => Err(Error::invalid(format!("{heading}{}", list(causes))).fix(list(fixes)).code(Code::UnsafeChange)),
+    }
 }
 
 /// Going back to what is settled is always allowed.

@@ -102,11 +102,19 @@ impl World {
             self.tick()?;
         }
         (0..GROUPS.len()).for_each(|at| self.power_on(at));
-        self.revisions.push(Revision { kills: None, has_bad_addon: false, ..self.revisions[self.revisions.len() - 1] });
+        if self.random.u32(..4) == 0 {
+            self.roll_out(true, State::Halted)?;
+        }
+        self.roll_out(false, State::Done)
+    }
+
+    /// A revision that kills no node.
+    fn roll_out(&mut self, has_bad_addon: bool, end: State) -> Result<(), String> {
+        self.revisions.push(Revision { kills: None, has_bad_addon, ..self.revisions[self.revisions.len() - 1] });
         self.command = Some(Command::Start);
         for _ in 0..10_000 {
             self.tick()?;
-            if self.is_whole() && self.board.as_ref().is_some_and(|board| board.state == State::Done) {
+            if self.is_whole() && self.board.as_ref().is_some_and(|board| board.state == end) {
                 return Ok(());
             }
         }

@@ -75,10 +75,11 @@ fn roll_back(fleet: &mut Fleet, settled: &Value, good: &str) -> Value {
     back
 }
 
-/// A label that shows on the Node of a worker that has joined on this revision, and `settings`.
-fn labelled(name: &str, mut settings: Value) -> Value {
-    keelson_tests::merge(&mut settings, json!({"groups": {"workers": {"labels": {"unsettled": name}}}}));
-    settings
+/// A flag that kills a worker's kubelet, and a label that shows on the Node of one that has joined on this revision.
+fn bad_for_workers(start: &str) -> Value {
+    let kubelet = json!({"flags": {"no-such-flag": start}});
+    let workers = json!({"labels": {"unsettled": "yes"}, "components": {"kubelet": kubelet}});
+    json!({"updates": {"start": start}, "groups": {"workers": workers}})
 }
 
 #[test]
@@ -111,8 +112,8 @@ fn new_machines_and_a_bare_rollback_take_the_settled_revision_while_a_rollout_is
     set_password(&fleet.deployment, PASSWORDS[1]);
     let mut addon = fleet.deployment.operator.pin(ADDON);
     addon["name"] = "unsettled".into();
-    let workers = json!({"components": {"kubelet": {"flags": {"no-such-flag": "1"}}}});
-    let bad = json!({"updates": null, "addons": [addon], "groups": {"workers": workers}});
+    let mut bad = bad_for_workers("automatic");
+    bad["addons"] = json!([addon]);
     let cause = publish(&fleet, bad, &["--wait", "--output", "json"]).fails_as(1, "halted");
     assert!(cause.contains("no-such-flag"), "{cause}");
     assert_new_machines_take(&mut fleet, &settled, None);
@@ -125,7 +126,7 @@ fn new_machines_and_a_bare_rollback_take_the_settled_revision_while_a_rollout_is
 
     // Paused, with an old copy of the store's object. The lock keeps the worker's turn from beginning before the pause.
     fleet.workers[0].host.sh("systemd-run -u holder flock /var/lib/keelson sleep 1000").ok();
-    let paused = publish(&fleet, labelled("paused", json!({"updates": null})), &["--output", "json"]).ok_json();
+    let paused = publish(&fleet, bad_for_workers("automatic"), &["--output", "json"]).ok_json();
     fleet.masters[0].host.wait_for_status("the new revision", |status| status["revision"] == paused["revision"]);
     fleet.keelson(&["rollout", "pause"]).ok();
     fleet.workers[0].host.sh("systemctl stop holder").ok();
@@ -139,7 +140,7 @@ fn new_machines_and_a_bare_rollback_take_the_settled_revision_while_a_rollout_is
     // Manual, with an object that has today's number and names the first revision.
     let [genuine, older] = [&third, &first].map(|revision| revision.as_str().unwrap());
     let forged = serde_json::from_str(&wait_until_settled(&fleet, &third).to_string().replace(genuine, older)).unwrap();
-    let manual = publish(&fleet, labelled("manual", json!({})), &["--output", "json"]).ok_json();
+    let manual = publish(&fleet, bad_for_workers("manual"), &["--output", "json"]).ok_json();
     wait_for_rollout(&fleet, &format!("(sequence {}): paused", manual["sequence"]));
     assert_new_machines_take(&mut fleet, &third, Some(&forged));
     roll_back(&mut fleet, &third, &good);

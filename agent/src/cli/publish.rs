@@ -44,6 +44,9 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     };
     let (spec, secrets) = (&operator.spec, &operator.secrets);
     let mut present = Present::read(store.as_ref(), secrets, &consent).await?;
+    if !is_dry {
+        present.finish_cut_off().await?;
+    }
     // Masters leave no word in a store that they cannot write to.
     if present.settled.as_ref().is_none_or(|settled| settled.newest < present.head.sequence()) {
         present.hear(Watcher::of(&operator, &args.publication.watch).ask().await?);

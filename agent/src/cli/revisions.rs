@@ -103,6 +103,9 @@ pub async fn rollback(args: RollbackArgs, output: Output) -> Result<()> {
     if present.head.entry.is_none() {
         present.required()?;
     }
+    if !args.publication.dry_run {
+        present.finish_cut_off().await?;
+    }
     present.hear(Watcher::of(&operator, &args.publication.watch).ask().await?);
     let (change, author) = (Change::Rollback(args.revision.as_deref()), Folder::of(&args.cluster.file).author()?);
     let proposal = Draft { change, secrets, author, consent: &consent }.review(&present).await?;

@@ -187,6 +187,7 @@ impl<'a> Rotator<'a> {
         }
         let mut present = Present::read(self.store.as_ref(), secrets, &self.consent).await?;
         present.required()?;
+        present.finish_cut_off().await?;
         present.hear(self.ask().await?);
         let signing = self.recovery.as_ref().map(|recovery| recovery.signing_for(secrets)).transpose()?;
         let (change, secrets) = (Change::Credentials(credentials), signing.as_ref().unwrap_or(secrets));

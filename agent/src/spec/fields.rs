@@ -95,11 +95,8 @@ impl Fields {
             let is_shown = |value: &Value| {
                 let text = value.to_string();
                 // An `@` is how a password gets into a URL.
-                !field.is_entry()
-                    && !field.may_be_private()
-                    && !value.is_array()
-                    && text.len() <= LONGEST_VALUE_SHOWN
-                    && !(text.contains('@') && text.contains("://"))
+                let is_private = field.may_be_private() || (text.contains('@') && text.contains("://"));
+                !(is_private || field.is_entry() || value.is_array() || text.len() > LONGEST_VALUE_SHOWN)
             };
             match (self.get(field), new.get(field)) {
                 (_, None) => format!("{field}: removed"),

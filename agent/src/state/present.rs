@@ -50,6 +50,14 @@ impl<'a> Present<'a> {
         Ok(present)
     }
 
+    /// Finishes a publication that was cut off. It has passed the gate, and the next may have to wait for its rollout.
+    pub async fn finish_cut_off(&self) -> Result<()> {
+        if !self.head.is_pointed_at && self.head.entry.as_ref().is_some_and(|entry| entry.note.is_some()) {
+            self.head.advance(self.store, self.secrets, None).await?;
+        }
+        Ok(())
+    }
+
     pub fn hear(&mut self, answer: Answer) {
         if let Answer::Told(Some(told)) = &answer {
             self.settled = Settled::latest(self.settled.take().into_iter().chain([(**told).clone()]));

@@ -38,6 +38,7 @@ impl Stages<'_> {
     ) -> Result<(Pointer, Stage)> {
         let before = secrets.clone();
         let mut present = Present::read(self.store, &before, self.consent).await?;
+        present.finish_cut_off().await?;
         present.hear(answer);
         let mut next = before.clone();
         let stage = match before.rotation.filter(|rotation| rotation.of == self.of).map(|rotation| rotation.stage) {

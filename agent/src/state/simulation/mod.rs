@@ -145,6 +145,7 @@ impl World {
             }
         };
         let mut present = Present::read(store, &secrets, consent).await?;
+        present.finish_cut_off().await?;
         present.hear(answer());
         Draft { change, secrets: &secrets, author, consent }.review(&present).await?.write().await
     }
@@ -267,7 +268,7 @@ impl World {
                 self.pull(operator, if is_undone { &Command::Rollback } else { command });
                 return Ok(is_undone);
             }
-            // It waits for the rollout. A cut-off publication has none until its owner has run it again.
+            // It waits for the rollout.
             Some(Err(Error { code: Some(Code::UnsafeChange), .. })) => self.settle(),
             // There is nothing to go back to, or only what a retired signer signed.
             Some(Err(Error { code: None, kind: Kind::Invalid, .. })) if *command == Command::Rollback => {

@@ -7,7 +7,7 @@ use crate::base::{Code, Digest, Document, Error, Result, Secret};
 use crate::openstack::Credentials;
 use crate::pki::Cas;
 use crate::spec::Cluster;
-use crate::store::{S3Credentials, Store};
+use crate::store::{self, S3Credentials, Store};
 
 const WHAT: &str = "the revision's sealed object";
 
@@ -124,7 +124,10 @@ impl Object {
     /// `None` if it is missing, damaged or too large, which publishing again must be able to mend.
     pub(super) async fn intact(self, store: &dyn Store) -> Result<Option<Vec<u8>>> {
         let key = self.key();
-        let body = store.open(&key, 0).await?.filter(|body| body.total <= Some(Self::SIZE_LIMIT as u64));
+        let body = match store.open(&key, 0).await {
+            Err(error) if store::is_not_created(&error) => None,
+            opened => opened?.filter(|body| body.total <= Some(Self::SIZE_LIMIT as u64)),
+        };
         let Some(body) = body else { return Ok(None) };
         Ok(Some(body.read_all(Self::SIZE_LIMIT, &key).await?).filter(|bytes| self.is(bytes)))
     }

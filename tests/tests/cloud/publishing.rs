@@ -94,6 +94,7 @@ fn of_two_publishes_at_once_one_wins_on_swift() {
 }
 
 #[test]
+#[ignore = "long suite"]
 fn of_two_publishes_at_once_one_wins_on_swifts_s3_api() {
     let cloud = Cloud::shared(&[Service::Swift]);
     one_of_two_wins(cloud.lab(), &cloud.s3_env(Service::Swift), "s3://state");

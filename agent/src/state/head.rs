@@ -140,7 +140,13 @@ async fn point_at(store: &dyn Store, secrets: &ClusterSecrets, mut entry: Entry)
         let key = claim_key(Some(&entry.key()));
         let Some(bytes) = store.get(&key, pointer::SIZE_LIMIT).await? else { return Ok(()) };
         let claimed = unless_damaged(Entry::parse(&store.put_new(&key, bytes).await?, &key))?;
-        let Some(next) = claimed.filter(|next| next.is_signed_for(secrets) && follows(next, Some(&entry))) else {
+        // As a node would judge it, since the signer may have been rotated meanwhile.
+        let mut anchor = Anchor::of(secrets);
+        anchor
+            .signers
+            .extend(Revision::stored(store, entry.pointer.revision).await?.into_iter().flat_map(|it| it.signers));
+        let Some(next) = claimed.filter(|next| next.pointer.verify(&anchor).is_ok() && follows(next, Some(&entry)))
+        else {
             return Ok(());
         };
         store.put(&next.key(), next.to_json()?).await?;

@@ -263,8 +263,11 @@ impl World {
                 self.count(if code == Code::Stale { "stale files" } else { "lost races" });
                 // A killed publish may have taken effect, and been rolled back since.
                 let has_it = |(_, revision): &(Entry, Revision)| matches!(command, Command::Publish(name) if revision.spec.api.names.contains(name));
-                let chain = self.present().map(|(_, chain)| chain).unwrap_or_default();
-                let is_undone = chain.iter().any(has_it) && !chain.first().is_some_and(has_it);
+                let (secrets, chain) = self.present().unzip();
+                let chain = chain.unwrap_or_default();
+                let is_undone = chain.iter().any(has_it)
+                    && !chain.first().is_some_and(has_it)
+                    && secrets.is_some_and(|secrets| secrets.lineage == self.files[operator].borrow().secrets.lineage);
                 self.pull(operator, if is_undone { &Command::Rollback } else { command });
                 return Ok(is_undone);
             }
@@ -344,12 +347,22 @@ impl World {
 }
 
 fn simulate(schedules: u64) {
-    let mut totals = BTreeMap::<_, u64>::new();
-    for seed in 0..schedules {
+    let (totals, broken) = (Mutex::new(BTreeMap::<_, u64>::new()), Mutex::new(Vec::new()));
+    let run = |seed: u64| {
         let world = World::new(seed, None);
-        world.run(seed).unwrap_or_else(|broken| panic!("seed {seed}: {broken}"));
-        world.counts.take().into_iter().for_each(|(event, count)| *totals.entry(event).or_default() += count);
-    }
+        broken.lock().unwrap().extend(world.run(seed).err().map(|promise| format!("seed {seed}: {promise}")));
+        world
+            .counts
+            .take()
+            .into_iter()
+            .for_each(|(event, count)| *totals.lock().unwrap().entry(event).or_default() += count);
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| (0..schedules).step_by(2).for_each(run));
+        (1..schedules).step_by(2).for_each(run);
+    });
+    let (totals, broken) = (totals.into_inner().unwrap(), broken.into_inner().unwrap());
+    assert!(broken.is_empty(), "{}", broken.join("\n"));
     eprintln!("{schedules} schedules: {totals:?}");
     for event in ["kills", "lost races", "stale files", "finished rotations"] {
         assert!(totals.get(event) > Some(&(schedules / 10)), "too few {event}: {totals:?}");

@@ -5,11 +5,12 @@ use serde_json::json;
 use super::Kube;
 use crate::base::Result;
 use crate::plan::{ADMIN_GROUP, KUBELET_CLIENT};
+use crate::state::Lineage;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Makes those that are missing. One that an operator has edited, to revoke the admins, stays as it is.
-pub async fn grant_roles(kube: &Kube) -> Result<()> {
+pub async fn grant_roles(kube: &Kube, _lineage: &Lineage) -> Result<()> {
     let collection = format!("/apis/{RBAC}/v1/clusterrolebindings");
     for (name, role, kind, subject) in [
         ("keelson:admins", "cluster-admin", "Group", ADMIN_GROUP),

@@ -49,7 +49,7 @@ impl Health for Checks<'_> {
             "kube-apiserver" => {
                 let kube = self.kube()?;
                 patiently(&run.root, service, async || kube.is_ready().await).await?;
-                kube::grant_roles(&kube).await?;
+                kube::grant_roles(&kube, &desired.revision.lineage).await?;
                 let (group_name, group) = (desired.boot.group.as_str(), desired.group()?);
                 Registration::of(identity, group_name, group, &desired.revision.spec)
                     .apply(&kube, access.cloud.as_ref(), &Marker::new(desired.authorities(CaName::Etcd)))

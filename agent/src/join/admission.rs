@@ -132,7 +132,7 @@ impl Admission {
             certificates,
             gossip_certificate: certify_for_gossip(&sealed.keys, &spec.name, name, Role::Worker, &gossip_key)?,
             gossip_keys: sealed.keys.gossip_keys.clone(),
-            logins: secrets_of(own)?.logins.clone(),
+            logins: own.logins_for(group_name).unwrap_or_default(),
             pass: Some(pass::issue(desired, group_name, name, instance_id)),
             epoch: self.epoch(),
         })

@@ -12,7 +12,7 @@ use crate::pki::{Authority, CaName};
 use crate::plan::Paths;
 use crate::plan::paths::{ETCD_DATA, STATE};
 use crate::spec::{Arch, AssetName, Group};
-use crate::state::{Anchor, ControlPlaneKeys, Object, Pointer, Revision, Sealed};
+use crate::state::{Anchor, ControlPlaneKeys, Logins, Object, Pointer, Revision, Sealed};
 use crate::store::Store;
 
 #[derive(Clone)]
@@ -119,6 +119,11 @@ impl Desired {
 
     pub fn keys(&self) -> Option<&ControlPlaneKeys> {
         self.sealed.as_ref().map(|sealed| &sealed.keys)
+    }
+
+    /// What a node of `_group` is given. `None` on a worker.
+    pub fn logins_for(&self, _group: &str) -> Option<Logins> {
+        self.sealed.as_ref().map(|sealed| sealed.logins.clone())
     }
 
     /// With their keys, so none on a worker.

@@ -12,7 +12,7 @@ use url::Url;
 
 use super::{
     Addon, Assets, Backups, BuiltIn, Certificates, CloudConf, Components, Dns, Drift, File, Group, Host, PerArch,
-    Proxy, Registry, Trust, Updates,
+    PrivateFile, Proxy, Registry, Trust, Updates,
 };
 
 pub const API_VERSION: &str = "keelson/v1";
@@ -37,6 +37,9 @@ pub struct Cluster {
     pub images: Vec<PerArch>,
     pub components: Components,
     pub files: Vec<File>,
+    /// Only in a revision: publishing moves the private entries of `files` here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub private_files: Vec<PrivateFile>,
     pub host: Host,
     pub proxy: Proxy,
     pub trust: Trust,

@@ -54,6 +54,7 @@ pub fn cluster(root: &Field, folder: &Path) -> Cluster {
         assets: artifacts::assets(&assets),
         images: artifacts::images(&images),
         files: files::read(&files, &groups, &host, &registries),
+        private_files: Vec::new(),
         proxy: outside::proxy(&proxy),
         trust: trust::read(&trust, folder),
         registries,

@@ -8,8 +8,8 @@ const CONTAINERD: &str = "1.7.29";
 const RUNC: &str = "1.3.3";
 const CNI_PLUGINS: &str = "1.8.0";
 
-/// Kubernetes 1.35 is the last to work with containerd 1.
-const CONTAINERD_FROM_1_36: &str = "2.2.1";
+/// Kubernetes 1.35 is the last to work with containerd 1. Of the 2.x that suit 1.36, only 2.3 may follow 1.7.
+const CONTAINERD_FROM_1_36: &str = "2.3.7";
 
 pub struct Release {
     pub host: &'static str,
@@ -67,6 +67,12 @@ pub fn is_file_of(name: AssetName, file: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_containerd_for_a_later_kubernetes_may_follow_the_one_before() {
+        let file = |kubernetes| upstream(AssetName::Containerd, Arch::Amd64, kubernetes).file;
+        assert!(file("1.35.0").starts_with("containerd-1.7.") && file("1.36.0").starts_with("containerd-2.3."));
+    }
 
     #[test]
     fn a_release_is_told_from_its_neighbours() {

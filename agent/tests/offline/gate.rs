@@ -22,7 +22,7 @@ fn assert_refused(site: &Site, store_of: &Site, kind: &str, words: &str) -> Stri
 }
 
 /// Leaves the word that the masters would: that they have seen `newest`, and settled on `pointer`.
-fn settle(site: &Site, pointer: &str, before: Option<&str>, rollout: RolloutState) {
+pub fn settle(site: &Site, pointer: &str, before: Option<&str>, rollout: RolloutState) {
     let parse = |text: &str| serde_json::from_str::<Pointer>(text).unwrap();
     let newest = parse(&site.read("state/current")).sequence;
     let settled = Settled { pointer: parse(pointer), before: before.map(parse), masters: None, newest, rollout };
@@ -88,12 +88,59 @@ fn an_older_minor_version_and_a_version_without_its_programs_are_refused() {
     let settled = site.read("state/current");
     fs::write(site.path("cluster.yaml"), first.replace("etcd-v3.5.16", "etcd-v3.6.1")).unwrap();
     site.pin_kubernetes("1.35.0");
-    site.publish();
+    site.on_state(&["publish", "--skip-version-check"]).ok();
     settle(&site, &settled, None, RolloutState::Halted);
     site.pin_kubernetes("1.36.0");
     assert_refused(&site, &site, "unsafe-change", "would skip a minor version from the settled 1.34.3");
     fs::write(site.path("cluster.yaml"), first).unwrap();
     site.publish();
+}
+
+#[test]
+fn etcd_and_containerd_take_only_the_steps_that_their_makers_support() {
+    let site = Site::published("");
+    let first = site.read("cluster.yaml");
+    for (name, from, to, refusal) in [
+        ("etcd-v", "3.4.23", "3.5.16", ""),
+        ("etcd-v", "3.5.31", "3.6.17", "needs 3.5.32 or later on every member first"),
+        ("etcd-v", "3.5.32", "3.6.0", ""),
+        ("etcd-v", "3.6.10", "3.7.4", "needs 3.6.11 or later on every member first"),
+        ("etcd-v", "3.6.11", "3.7.4", ""),
+        ("containerd-", "1.7.29", "2.2.1", "no step from the published 1.7.29 to 2.2.1"),
+        ("containerd-", "1.6.20", "2.3.7", "no step"),
+        ("containerd-", "2.0.5", "2.2.1", "no step"),
+        ("containerd-", "1.7.29", "2.4.0", "no step"),
+        ("containerd-", "1.6.20", "1.7.29", ""),
+        ("containerd-", "1.7.29", "1.6.20", ""),
+        ("containerd-", "1.7.29", "2.0.5", ""),
+        ("containerd-", "1.7.29", "2.3.7", ""),
+        ("containerd-", "2.2.1", "2.3.7", ""),
+    ] {
+        let pinned = format!("{name}{}", if name == "etcd-v" { "3.5.16" } else { "1.7.24" });
+        let pin = |version| fs::write(site.path("cluster.yaml"), first.replace(&pinned, &format!("{name}{version}")));
+        pin(from).unwrap();
+        site.on_state(&["publish", "--skip-version-check"]).ok();
+        pin(to).unwrap();
+        site.on_state(&["publish"]).fails(if refusal.is_empty() { 0 } else { 2 }, &[refusal]);
+    }
+}
+
+#[test]
+fn a_step_between_counts_only_once_it_has_been_rolled_out() {
+    for (old, between, new, words) in [
+        ("etcd-v3.5.16", "etcd-v3.5.32", "etcd-v3.6.17", "the masters' version is 3.5.16"),
+        ("containerd-1.7.24", "containerd-2.0.5", "containerd-2.1.4", "from the settled 1.7.24 to 2.1.4"),
+    ] {
+        let site = Site::published("");
+        let settled = site.read("state/current");
+        site.edit("cluster.yaml", old, between);
+        site.publish();
+        settle(&site, &settled, None, RolloutState::Rolling);
+        site.edit("cluster.yaml", between, new);
+        assert_refused(&site, &site, "unsafe-change", words);
+        settle(&site, &site.read("state/current"), None, RolloutState::Done);
+        site.publish();
+    }
 }
 
 #[test]
@@ -334,7 +381,7 @@ fn a_field_of_a_revision_that_a_later_keelson_wrote_is_refused_by_name() {
 }
 
 /// As docs/architecture.md tells the format.
-fn signature(site: &Site, pointer: &Value) -> String {
+pub fn signature(site: &Site, pointer: &Value) -> String {
     use base64::prelude::{BASE64_STANDARD, Engine};
     let secrets = ClusterSecrets::load_beside(&site.path("cluster.yaml"), NAME).unwrap();
     let seed = BASE64_STANDARD.decode(secrets.signers[0].private.as_ref().unwrap().expose()).unwrap();

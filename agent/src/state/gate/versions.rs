@@ -12,6 +12,13 @@ const KUBERNETES: [AssetName; 6] = [
     AssetName::KubeControllerManager,
     AssetName::KubeScheduler,
 ];
+/// From etcd's upgrade guides: the release that every member needs before the next minor version.
+const ETCD_BEFORE_NEXT_MINOR: [Version; 2] = [Version(3, 5, 32), Version(3, 6, 11)];
+/// From containerd's RELEASES.md: its steps besides those to the next minor version. The second is from LTS to LTS.
+const CONTAINERD_STEPS: [(Series, Series); 2] = [((1, 7), (2, 0)), ((1, 7), (2, 3))];
+
+/// A major and a minor version.
+type Series = (u32, u32);
 
 pub(super) struct Running<'a> {
     pub published: &'a Cluster,
@@ -24,6 +31,8 @@ impl Running<'_> {
     pub fn check(&self, next: &Cluster, is_rollback: bool) -> Result<()> {
         self.check_steps("Kubernetes", kubernetes, next)?;
         self.check_steps("etcd", etcd, next)?;
+        self.check_etcd_patch(next)?;
+        self.check_containerd(next)?;
 
         // Until every member has a new etcd, the data stays as the old one wrote it.
         let (floor, whose) = self.masters.map_or((self.published, "published"), |masters| (masters, "masters'"));
@@ -52,6 +61,41 @@ impl Running<'_> {
             if let Some(old) = old.filter(|old| new.minors_above(*old).abs() > 1) {
                 return Err(Error::invalid(format!("{what} {new} would skip a minor version from the {whose} {old}"))
                     .fix(format!("go one minor version at a time, and let each rollout finish; {OVERRIDE}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_etcd_patch(&self, next: &Cluster) -> Result<()> {
+        let Some(new) = etcd(next).filter(|new| etcd(self.published) != Some(*new)) else { return Ok(()) };
+        for (whose, old) in [("published", etcd(self.published)), ("masters'", self.masters.and_then(etcd))] {
+            let Some(old) = old.filter(|old| new.minors_above(*old) == 1) else { continue };
+            if let Some(least) = ETCD_BEFORE_NEXT_MINOR.iter().find(|it| it.minors_above(old) == 0 && old < **it) {
+                return Err(Error::invalid(format!(
+                    "etcd {new} needs {least} or later on every member first, and the {whose} version is {old}"
+                ))
+                .fix(format!(
+                    "publish etcd {least} or a later patch release, and let its rollout finish; {OVERRIDE}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// A step that is supported may also be taken back.
+    fn check_containerd(&self, next: &Cluster) -> Result<()> {
+        let (published, settled) = (containerd(self.published), self.settled.and_then(containerd));
+        let Some(new) = containerd(next).filter(|new| published != Some(*new)) else { return Ok(()) };
+        if settled.is_some_and(|settled| new.minors_above(settled) == 0) {
+            return Ok(());
+        }
+        for (whose, old) in [("published", published), ("settled", settled)] {
+            let Some(old) = old else { continue };
+            let step = [old.min(new), old.max(new)].map(|Version(major, minor, _)| (major, minor));
+            if new.minors_above(old).abs() > 1 && !CONTAINERD_STEPS.contains(&step.into()) {
+                return Err(Error::invalid(format!("containerd supports no step from the {whose} {old} to {new}")).fix(
+                    format!("go one minor version at a time, or from 1.7 to 2.0 or 2.3, and let each rollout finish; {OVERRIDE}"),
+                ));
             }
         }
         Ok(())
@@ -97,9 +141,16 @@ fn kubernetes(spec: &Cluster) -> Option<Version> {
     Version::find(&spec.kubernetes.version)
 }
 
-/// By the name of its archive.
 fn etcd(spec: &Cluster) -> Option<Version> {
-    let mut urls = pin(spec, AssetName::Etcd).into_iter().flat_map(|download| &download.urls);
+    by_archive_name(spec, AssetName::Etcd)
+}
+
+fn containerd(spec: &Cluster) -> Option<Version> {
+    by_archive_name(spec, AssetName::Containerd)
+}
+
+fn by_archive_name(spec: &Cluster, name: AssetName) -> Option<Version> {
+    let mut urls = pin(spec, name).into_iter().flat_map(|download| &download.urls);
     urls.find_map(|url| Version::find(url.path_segments()?.next_back()?))
 }
 

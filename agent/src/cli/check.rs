@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::{Output, cloud_check};
+use super::{Output, cloud_check, git};
 use crate::base::Result;
 use crate::spec::{self, Cloud, Cluster, Flaw, Problem, Role};
 
@@ -18,6 +18,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
+    git::protect(&args.file).await;
     let cluster = load(&args.file, output)?;
     warn(&cluster);
     if args.trial.cloud {

@@ -8,8 +8,8 @@ use std::path::Path;
 use serde_json::json;
 use url::Url;
 
-use super::Output;
 use super::folder::{Folder, INIT_MARK, NEW_MARK};
+use super::{Output, git};
 use crate::assets;
 use crate::base::{Digest, Error, IoContext, Result};
 use crate::net::{Http, Policy};
@@ -56,6 +56,7 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
             [(RECOVERY, recovery.expose(), 0o600), (SECRETS, secrets_text.expose(), 0o600), (SPEC, &starter, 0o644)];
         let hashes: String = files.iter().map(|(file, text, _)| hash_line(file, text)).collect();
         let mark = format!("{MARK_HEADING}\n{name} {}\n{hashes}", secrets.id);
+        git::ignore_keys(Path::new("."))?;
         create_all(&[&[(INIT_MARK, mark.as_str(), 0o644)], &files[..]].concat())?;
     }
     fs::rename(INIT_MARK, NEW_MARK).at("create", NEW_MARK)?;
@@ -94,8 +95,9 @@ fn advice(cloud: Cloud) -> String {
         "\
 Wrote
   {SPEC}      the spec; keep it in git
-  {SECRETS}   the cluster's keys; keep it out of git
+  {SECRETS}   the cluster's keys; back it up
   {RECOVERY}  the key that outlives a lost {SECRETS}; move it offline now
+  .gitignore        keeps those two out of git
 Next: {seeds}run `keelson check` and `keelson publish --state URL`.
 "
     )

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Output;
 use super::api::{self, Server};
 use super::operator::{ClusterArgs, Operator};
+use super::{Output, git, secret_output};
 use crate::base::{Result, to_yaml};
 use crate::plan::embedded_kubeconfig;
 
@@ -21,6 +21,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
+    secret_output::protect(&args.cluster.file)?;
+    git::protect(&args.cluster.file).await;
     let mut operator = Operator::load(&args.cluster)?;
     let servers = match &args.server {
         Some(server) => vec![(operator.spec.name.clone(), api::given_server(server, operator.spec.ports.api)?)],

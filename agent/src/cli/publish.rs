@@ -1,10 +1,10 @@
 //! `keelson publish`
 
-use super::Output;
 use super::folder::Folder;
 use super::operator::{ClusterArgs, Operator, StateArg};
 use super::publication::{Publication, PublicationArgs};
 use super::watcher::Watcher;
+use super::{Output, git};
 use crate::addons;
 use crate::assets::{Fetcher, Progress};
 use crate::base::Result;
@@ -32,6 +32,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
+    if !args.publication.dry_run {
+        git::protect(&args.cluster.file).await;
+    }
     let url = args.state.url()?;
     let mut operator = Operator::load(&args.cluster)?;
     let store = operator.open_state(&args.cluster, &url)?;

@@ -3,9 +3,9 @@
 use serde_json::json;
 use url::Url;
 
-use super::Output;
 use super::folder::Folder;
 use super::operator::{ClusterArgs, Operator, StateArg};
+use super::{Output, git, secret_output};
 use crate::base::{Code, Error, FormatField, Result};
 use crate::boot::{AgentSource, BootConfig, Format, Privilege, user_data};
 use crate::host::own_digest;
@@ -36,6 +36,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
+    secret_output::protect(&args.cluster.file)?;
+    git::protect(&args.cluster.file).await;
     let state = args.state.url()?;
     let mut operator = Operator::load(&args.cluster)?;
     let role = role_of(&operator.spec, &args.group)?;

@@ -106,7 +106,9 @@ fn init_writes_a_valid_spec_and_private_secrets_and_never_overwrites_them() {
         assert!(files.iter().map(|file| fs::read(file).ok()).eq(before));
         fs::remove_file(&files[gone]).unwrap();
     }
-    fs::remove_file(folder.path().join(".keelson-new")).unwrap();
+    for name in [".keelson-new", ".gitignore"] {
+        fs::remove_file(folder.path().join(name)).unwrap();
+    }
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
 

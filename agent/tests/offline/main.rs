@@ -10,6 +10,7 @@ mod init_and_check;
 mod interruptions;
 mod later_formats;
 mod mirror;
+mod operators_secrets;
 mod originals;
 mod packages;
 mod plans;

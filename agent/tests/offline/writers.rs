@@ -40,7 +40,7 @@ fn a_killed_init_is_finished_by_the_next() {
         site.run(&init).ok();
         let revision = site.publish()["revision"].as_str().unwrap().to_owned();
         let left: Vec<_> = fs::read_dir(site.path("")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
-        assert_eq!(left.len(), 5, "{left:?}");
+        assert_eq!(left.len(), 6, "{left:?}");
         // The three files are of one cluster.
         fs::remove_file(site.path("cluster.secrets")).unwrap();
         site.on_state(&["rotate", "signer", "--no-wait", "--recovery", "cluster.recovery", "--revision", &revision])

@@ -22,6 +22,9 @@ pub enum Error {
         /// The system's reason.
         cause: io::Error,
     },
+    /// A task has panicked. It holds the task's job.
+    #[error("gossip's task for {0} has met a bug; report the panic that the log shows")]
+    Crashed(&'static str),
     /// The hosts file or the saved state could not be written.
     #[error("cannot update {}: {cause}; check its folder, its permissions and the free space", path.display())]
     File {

@@ -68,6 +68,7 @@ pub async fn run(args: Args) -> Result<()> {
         tokio::select! {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
+            error = gossip.crashed() => return Err(explain(error)),
             _ = user.recv() => tracing::info!("{}", serde_json::json!(gossip.stats())),
             _ = hangup.recv() => match args.reload(&gossip) {
                 Ok(()) => tracing::info!("read the keys and names again"),

@@ -4,12 +4,15 @@
 //! and closes the connections to one that has failed, so that their clients dial again at once.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::select_ok;
+use futures_util::stream::FuturesUnordered;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -91,49 +94,60 @@ pub async fn run(root: Root, settings: Settings) -> Result<Infallible> {
     })?;
     let listed = move || Masters::known(&root).into_iter().chain(prefer_local.then_some(LOOPBACK)).collect::<Vec<_>>();
     let pool = Pool::default();
-    tokio::spawn(watch_masters(pool.clone(), listed, pki::tls::client(&cas, None)?, api_port));
-    tokio::spawn(crate::host::systemd::feed_watchdog());
-    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-    loop {
-        match listener.accept().await {
-            Ok((client, _)) => drop(tokio::spawn(forward(client, pool.clone(), api_port))),
-            Err(_) => sleep(CHECK_INTERVAL).await,
+    let watching = watch_masters(&pool, listed, pki::tls::client(&cas, None)?, api_port);
+    let accepting = async {
+        loop {
+            match listener.accept().await {
+                Ok((client, _)) => drop(tokio::spawn(forward(client, pool.clone(), api_port))),
+                Err(_) => sleep(CHECK_INTERVAL).await,
+            }
         }
+    };
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+    // None of these is a task of its own, so a panic in one ends the process, and systemd starts it again.
+    tokio::select! {
+        never = watching => Ok(never),
+        never = accepting => Ok(never),
+        never = crate::host::systemd::feed_watchdog() => Ok(never),
     }
 }
 
 /// A master that gossip has dropped stays for as long as it answers.
 async fn watch_masters(
-    pool: Pool,
-    listed: impl Fn() -> Vec<IpAddr> + Clone + Send + 'static,
+    pool: &Pool,
+    listed: impl Fn() -> Vec<IpAddr>,
     client: reqwest::Client,
     port: u16,
-) {
+) -> Infallible {
+    let (listed, client) = (&listed, &client);
+    let check = |address| async move {
+        let (server, mut was_ready) = (format!("https://{}", SocketAddr::new(address, port)), None);
+        loop {
+            let outcome = kube::readiness(client, &server, CHECK_LIMIT).await;
+            let has_just_failed = outcome.is_err() && was_ready == Some(true);
+            match (&outcome, was_ready.replace(outcome.is_ok())) {
+                (Ok(()), None | Some(false)) => tracing::info!("{server} is ready"),
+                (Err(error), None | Some(true)) => tracing::warn!("{}", error.message),
+                _ => {}
+            }
+            if !pool.note(address, outcome.is_ok(), outcome.is_ok() || listed().contains(&address)) {
+                return;
+            }
+            sleep(if has_just_failed { RECHECK } else { CHECK_INTERVAL }).await;
+        }
+    };
+    let mut checks = FuturesUnordered::new();
     loop {
         for address in listed() {
-            if pool.backends().contains_key(&address) {
-                continue;
+            if let Entry::Vacant(place) = pool.backends().entry(address) {
+                place.insert(Backend { failures: FAILURES_TO_DROP, cut: CancellationToken::new() });
+                checks.push(check(address));
             }
-            pool.backends().insert(address, Backend { failures: FAILURES_TO_DROP, cut: CancellationToken::new() });
-            let (pool, listed, client) = (pool.clone(), listed.clone(), client.clone());
-            tokio::spawn(async move {
-                let (server, mut was_ready) = (format!("https://{}", SocketAddr::new(address, port)), None);
-                loop {
-                    let outcome = kube::readiness(&client, &server, CHECK_LIMIT).await;
-                    let has_just_failed = outcome.is_err() && was_ready == Some(true);
-                    match (&outcome, was_ready.replace(outcome.is_ok())) {
-                        (Ok(()), None | Some(false)) => tracing::info!("{server} is ready"),
-                        (Err(error), None | Some(true)) => tracing::warn!("{}", error.message),
-                        _ => {}
-                    }
-                    if !pool.note(address, outcome.is_ok(), outcome.is_ok() || listed().contains(&address)) {
-                        return;
-                    }
-                    sleep(if has_just_failed { RECHECK } else { CHECK_INTERVAL }).await;
-                }
-            });
         }
-        sleep(CHECK_INTERVAL).await;
+        tokio::select! {
+            () = sleep(CHECK_INTERVAL) => {}
+            Some(()) = checks.next() => {}
+        }
     }
 }
 

@@ -1,4 +1,6 @@
 //! Starts the daemon's duties once the node's saved state allows, and again whenever that changes.
+//!
+//! A new duty is one line in `inside`, or in `with_access` if a master does it with the store, the cloud or the API.
 
 use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
@@ -10,6 +12,8 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::names::Gossiper;
+use super::supervisor::{Duties, supervise};
 use super::{departures, hints, metrics, names, public_record, pulse};
 use crate::base::{Error, Result};
 use crate::boot::BootConfig;
@@ -20,11 +24,11 @@ use crate::kube::Kube;
 use crate::node::{Access, Known, Sessions, own_boot_config};
 use crate::plan::paths::STATE;
 use crate::spec::Cloud;
+use crate::state::ControlPlaneKeys;
 use crate::{backup, pods, rollout};
 
 /// The files that a run writes together are looked at once.
 const POLL: Duration = Duration::from_millis(200);
-const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
 
 /// What the node knows of itself, once it is part of the cluster.
 pub(super) type Knowledge = watch::Receiver<Option<Arc<Known>>>;
@@ -86,114 +90,104 @@ impl Standing {
     }
 }
 
-pub(super) async fn supervise(
+/// Returns once `stop` is cancelled and gossip has saved its state.
+pub(super) async fn run(
     root: Root,
     sessions: Sessions,
     knowledge: watch::Sender<Option<Arc<Known>>>,
     stop: CancellationToken,
 ) {
-    let mut last_error = None;
-    while !stop.is_cancelled() {
-        let Some(()) = stop.run_until_cancelled(crate::node::until_saved_is_readable(&root)).await else { return };
-        let standing = Standing::read(&root).await;
-        let ended = async {
-            tokio::select! {
-                () = stop.cancelled() => {}
-                () = standing.until_changed(&root) => {}
+    let gossiper = Gossiper::new();
+    let following = supervise(&root, "the starter of duties", || follow(&root, &sessions, &knowledge, &gossiper));
+    stop.run_until_cancelled(following).await;
+    gossiper.stop().await;
+}
+
+async fn follow(
+    root: &Root,
+    sessions: &Sessions,
+    knowledge: &watch::Sender<Option<Arc<Known>>>,
+    gossiper: &Gossiper,
+) -> Infallible {
+    loop {
+        // Not a leave: the node will be back in a moment, and its names should stay.
+        gossiper.stop().await;
+        crate::node::until_saved_is_readable(root).await;
+        let standing = Standing::read(root).await;
+        let working = async {
+            match &standing {
+                Standing::Inside(known) => {
+                    knowledge.send_replace(Some(known.clone()));
+                    inside(root, known, sessions, gossiper).await
+                }
+                Standing::Outside(boot) => outside(root, boot).await,
+                Standing::Nobody => std::future::pending().await,
             }
         };
-        let outcome = match &standing {
-            Standing::Inside(known) => {
-                knowledge.send_replace(Some(known.clone()));
-                inside(&root, known, &sessions, ended).await
-            }
-            Standing::Outside(boot) => {
-                outside(ControlPlane::new(&root, boot).map(|masters| (masters, &**boot)), &root, ended).await
-            }
-            Standing::Nobody => outside(None, &root, ended).await,
-        };
-        if let Err(error) = outcome {
-            if last_error.as_ref() != Some(&error) {
-                tracing::warn!("{error}");
-            }
-            last_error = Some(error);
-            stop.run_until_cancelled(sleep(PAUSE_AFTER_ERROR)).await;
+        tokio::select! {
+            () = standing.until_changed(root) => {}
+            never = working => match never {},
         }
     }
 }
 
 /// A worker that has not joined can only listen for a master.
-async fn outside(
-    worker: Option<(ControlPlane, &BootConfig)>,
-    root: &Root,
-    ended: impl Future<Output = ()>,
-) -> Result<()> {
-    let listening = async {
-        match &worker {
-            Some((masters, boot)) => hints::listen(root, boot, masters).await,
-            None => std::future::pending().await,
-        }
-    };
-    tokio::select! {
-        () = ended => Ok(()),
-        Err(error) = listening => Err(error),
+async fn outside(root: &Root, boot: &BootConfig) -> Infallible {
+    let Some(masters) = ControlPlane::new(root, boot) else { return std::future::pending().await };
+    supervise(root, "the search for masters", || hints::listen(root, boot, &masters)).await
+}
+
+async fn inside(root: &Root, known: &Known, sessions: &Sessions, gossiper: &Gossiper) -> Infallible {
+    let (revision, masters) = (&known.desired.revision, ControlPlane::new(root, &known.desired.boot));
+    let mut duties = Duties::new(root);
+    duties.add("gossip", || gossiper.run(root, known));
+    duties.add("the list of members", || gossiper.with(|gossip| names::follow(root, gossip)));
+    duties.add("the list of names", || gossiper.with(|gossip| async move { pods::share_names(root, &gossip).await }));
+    duties.add("the pod network", || pods::keep(root, revision, &known.identity));
+    duties.add("the health check", || pulse::take(root, known));
+    duties.add("the metrics server", || metrics::serve(root, revision.spec.ports.metrics));
+    if let Some(masters) = &masters {
+        duties.add("the search for masters", || hints::heed(root, known, masters, gossiper));
     }
+    if let Some(keys) = known.desired.keys() {
+        duties.add("the join service", || serve_joins(root, known, keys, sessions));
+        duties.add("the publisher of names", || gossiper.with(|gossip| names::publish(root, known, keys, gossip)));
+        duties.add("the master's access", || with_access(root, known, keys, sessions, gossiper));
+    }
+    duties.run().await
 }
 
-async fn inside(root: &Root, known: &Known, sessions: &Sessions, ended: impl Future<Output = ()>) -> Result<()> {
-    let (gossip, heard) = names::start(root, known).await?;
-    let by_role = async {
-        match ControlPlane::new(root, &known.desired.boot) {
-            Some(masters) => hints::heed(root, known, &masters, &gossip, heard).await,
-            None => as_master(root, known, sessions, &gossip).await,
-        }
-    };
-    let outcome = tokio::select! {
-        () = ended => Ok(()),
-        Err(error) = names::follow(root, &gossip) => Err(error),
-        Err(error) = by_role => Err(error),
-        never = pods::keep(root, &known.desired.revision, &known.identity) => match never {},
-        never = pods::share_names(root, &gossip) => match never {},
-        never = pulse::take(root, known) => match never {},
-        never = metrics::serve(root, known.desired.revision.spec.ports.metrics) => match never {},
-    };
-    // Not a leave: the node will be back in a moment, and its names should stay.
-    gossip.stop().await;
-    outcome
-}
-
-async fn as_master(
+async fn with_access(
     root: &Root,
     known: &Known,
+    keys: &ControlPlaneKeys,
     sessions: &Sessions,
-    gossip: &keelson_gossip::Gossip,
+    gossiper: &Gossiper,
 ) -> Result<Infallible> {
-    let (desired, spec) = (&known.desired, &known.desired.revision.spec);
-    let keys = desired.keys().ok_or_else(|| Error::invalid("a master's revision has no secrets"))?;
+    let (desired, identity) = (&known.desired, &known.identity);
+    let (access, kube) = (&Access::under(desired, None, sessions)?, &Kube::as_master(&desired.revision, keys)?);
+    let conduct = |gossip| async move { rollout::conduct(root, known, sessions, access, kube, &gossip).await };
+    let mut duties = Duties::new(root);
+    duties.add("etcd's upkeep", || etcd::upkeep::run(root, desired, access));
+    duties.add("the watch for restores", || etcd::heed_restores(root, desired, identity, access));
+    duties.add("the backup schedule", || backup::schedule::keep(root, desired, access));
+    duties.add("the rollout's conductor", || gossiper.with(conduct));
+    duties.add("the copy of the settled revision", || rollout::keep_copy(root, desired, kube));
+    if let Some(cloud) = access.cloud.as_ref().filter(|_| desired.revision.spec.cloud == Cloud::OpenStack) {
+        let keep_record = move |gossip| public_record::keep(root, known, cloud, kube, gossip);
+        duties.add("the search for servers", || gossiper.with(|gossip| hints::send(root, known, cloud, gossip)));
+        duties.add("the removal of Nodes", || departures::watch(root, kube, cloud, &identity.instance_id));
+        duties.add("the public record", move || gossiper.with(keep_record));
+    }
+    Ok(duties.run().await)
+}
+
+async fn serve_joins(root: &Root, known: &Known, keys: &ControlPlaneKeys, sessions: &Sessions) -> Result<Infallible> {
+    let spec = &known.desired.revision.spec;
     let address = (known.identity.address(), spec.ports.join);
     let listener = TcpListener::bind(address).await.map_err(|cause| {
         Error::passing(format!("cannot serve joins on {}, port {}: {cause}", address.0, address.1))
             .fix("free that port, or change ports.join")
     })?;
-    let admission = Arc::new(Admission::new(root, desired.clone(), sessions)?);
-    let (access, kube) = (Access::under(desired, None, sessions)?, Kube::as_master(&desired.revision, keys)?);
-    let cloud = access.cloud.clone().filter(|_| spec.cloud == Cloud::OpenStack);
-    let on_openstack = async {
-        let Some(cloud) = &cloud else { return std::future::pending().await };
-        tokio::select! {
-            outcome = hints::send(known, cloud, gossip) => outcome,
-            never = departures::watch(root, &kube, cloud, &known.identity.instance_id) => Ok(never),
-            never = public_record::keep(root, known, cloud, &kube, gossip) => Ok(never),
-        }
-    };
-    tokio::select! {
-        outcome = join::serve(listener, &spec.name, keys, admission) => outcome,
-        outcome = names::publish(root, known, keys, gossip) => outcome,
-        outcome = etcd::upkeep::run(root, desired, &access) => outcome,
-        outcome = on_openstack => outcome,
-        never = etcd::heed_restores(root, desired, &known.identity, &access) => Ok(never),
-        never = backup::schedule::keep(root, desired, &access) => Ok(never),
-        never = rollout::conduct(root, known, sessions, &access, &kube, gossip) => Ok(never),
-        never = rollout::keep_copy(root, desired, &kube) => Ok(never),
-    }
+    join::serve(listener, &spec.name, keys, Arc::new(Admission::new(root, known.desired.clone(), sessions)?)).await
 }

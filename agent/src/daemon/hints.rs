@@ -9,39 +9,40 @@ use keelson_gossip::Gossip;
 use tokio::net::UdpSocket;
 use tokio::time::sleep;
 
-use super::names::{Datagrams, live_masters};
+use super::names::{Gossiper, live_masters};
 use crate::base::{Error, Result};
 use crate::boot::BootConfig;
 use crate::host::{Root, Saved};
 use crate::join::{ControlPlane, Masters, Unverified, hint};
-use crate::node::Known;
+use crate::node::{Known, Trouble};
 use crate::openstack::{CLUSTER_TAG, GROUP_TAG, Session};
 use crate::spec::Role;
 
 /// Nova lists a server well before it has booted, so it can be asked seldom.
 const HINTS_PER_LISTING: u32 = 10;
+const FAILURES_TO_TELL: u64 = 3;
 const HINT_INTERVAL: Duration = Duration::from_secs(1);
 /// Forged hints cost a node at most one handshake in this time.
 const PAUSE_AFTER_CHECK: Duration = Duration::from_millis(200);
 
 /// On a master: hints to the cluster's servers that gossip lacks. Other masters it joins outright.
-pub(super) async fn send(known: &Known, cloud: &Session, gossip: &Gossip) -> Result<Infallible> {
+pub(super) async fn send(root: &Root, known: &Known, cloud: &Session, gossip: Gossip) -> Result<Infallible> {
     let (spec, own) = (&known.desired.revision.spec, known.identity.address());
     let socket = UdpSocket::bind((own, 0))
         .await
         .map_err(|cause| Error::passing(format!("cannot send hints from {own}: {cause}")))?;
     let datagram = hint::encode(&known.desired.boot.cluster_id, own);
-    let (mut servers, mut was_failing) = (Vec::new(), false);
+    let (trouble, mut servers, mut failures) = (Trouble::new(root, "looking for new servers"), Vec::new(), 0);
     loop {
-        match cloud.servers().await {
+        let listed = cloud.servers().await;
+        failures = if listed.is_ok() { 0 } else { failures + 1 };
+        trouble.set(listed.as_ref().err().filter(|_| failures >= FAILURES_TO_TELL));
+        match listed {
             Ok(all) => {
                 servers =
                     all.into_iter().filter(|server| server.tag(CLUSTER_TAG).as_ref() == Some(&spec.name)).collect();
-                was_failing = false;
             }
-            Err(error) if !std::mem::replace(&mut was_failing, true) => {
-                tracing::warn!("new servers cannot be found: {error}")
-            }
+            Err(error) if failures == 1 => tracing::warn!("new servers cannot be found: {error}"),
             Err(_) => {}
         }
         for round in 0..HINTS_PER_LISTING {
@@ -85,44 +86,44 @@ pub(super) async fn listen(root: &Root, boot: &BootConfig, masters: &ControlPlan
         let length = socket.recv(&mut buffer).await.map_err(unusable)?;
         let hinted = hint::decode(&buffer[..length], &boot.cluster_id);
         if let Some(address) = hinted.filter(|address| !Masters::known(root).contains(address)) {
-            verify(root, masters, address).await?;
+            verify(root, masters, address).await.1?;
         }
     }
 }
 
 /// On a worker that has joined: a hint counts only while gossip shows no master.
-pub(super) async fn heed(
-    root: &Root,
-    known: &Known,
-    masters: &ControlPlane,
-    gossip: &Gossip,
-    mut heard: Datagrams,
-) -> Result<Infallible> {
-    while let Some((_, datagram)) = heard.recv().await {
-        let hinted = hint::decode(&datagram, &known.desired.boot.cluster_id);
-        if let Some(address) = hinted.filter(|_| live_masters(&gossip.view()).is_empty())
-            && verify(root, masters, address).await?
-        {
-            gossip.join(vec![SocketAddr::new(address, known.desired.revision.spec.ports.gossip)]);
+pub(super) async fn heed(root: &Root, known: &Known, masters: &ControlPlane, gossiper: &Gossiper) -> Infallible {
+    let heeding = |gossip: Gossip| async move {
+        loop {
+            let hinted = hint::decode(&gossiper.hint().await, &known.desired.boot.cluster_id);
+            let Some(address) = hinted.filter(|_| live_masters(&gossip.view()).is_empty()) else { continue };
+            // Gossip needs no note on the disk, which may be full.
+            if let (true, _) = verify(root, masters, address).await {
+                gossip.join(vec![SocketAddr::new(address, known.desired.revision.spec.ports.gossip)]);
+            }
         }
-    }
-    Err(Error::passing("gossip has stopped"))
+    };
+    gossiper.with(heeding).await
 }
 
-/// Notes `address` if TLS shows it to be a master.
-async fn verify(root: &Root, masters: &ControlPlane, address: IpAddr) -> Result<bool> {
+/// Whether TLS shows `address` to be a master, and whether that could be noted.
+async fn verify(root: &Root, masters: &ControlPlane, address: IpAddr) -> (bool, Result<()>) {
     let failure = masters.greeter.hello(address, 0).await.err();
-    let is_master = failure.is_none();
-    match failure {
-        Some(Error { message, fix, .. }) => Unverified { message, fix }.save(root)?,
-        None => root.remove(Unverified::PATH)?,
+    let outcome = (failure.is_none(), note(root, address, failure));
+    sleep(PAUSE_AFTER_CHECK).await;
+    outcome
+}
+
+fn note(root: &Root, address: IpAddr, failure: Option<Error>) -> Result<()> {
+    if let Some(Error { message, fix, .. }) = failure {
+        return Unverified { message, fix }.save(root);
     }
+    root.remove(Unverified::PATH)?;
     let mut addresses = Masters::known(root);
-    if is_master && !addresses.contains(&address) {
+    if !addresses.contains(&address) {
         tracing::info!("heard of the master {address}");
         addresses.push(address);
         Masters { addresses }.save(root)?;
     }
-    sleep(PAUSE_AFTER_CHECK).await;
-    Ok(is_master)
+    Ok(())
 }

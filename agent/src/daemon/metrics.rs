@@ -15,29 +15,18 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use crate::base::Error;
+use crate::base::{Error, Result};
 use crate::diagnosis::{Overview, metrics};
 use crate::host::Root;
-use crate::node::Trouble;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MOST_CONNECTIONS: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Never fails: a port that is taken must not cost the node its gossip.
-pub(super) async fn serve(root: &Root, port: u16) -> Infallible {
-    let trouble = Trouble::new(root, "metrics");
-    let listener = loop {
-        match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
-            Ok(listener) => break listener,
-            Err(cause) => {
-                let error = Error::passing(format!("cannot listen on port {port}: {cause}"));
-                trouble.set(Some(&error.fix("free that port, or change ports.metrics")));
-                sleep(PATIENCE).await;
-            }
-        }
-    };
-    trouble.set(None);
+pub(super) async fn serve(root: &Root, port: u16) -> Result<Infallible> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(|cause| {
+        Error::passing(format!("cannot listen on port {port}: {cause}")).fix("free that port, or change ports.metrics")
+    })?;
     let mut connections = FuturesUnordered::new();
     loop {
         tokio::select! {

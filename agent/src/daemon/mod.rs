@@ -4,6 +4,7 @@
 //! looks for drift and takes its turn in rollouts. The duties are gossip, the pod network, metrics, and on a master
 //! the join service, the hints, the add-ons, backups and conducting rollouts. They go by the node's saved state alone,
 //! so they start before etcd after a reboot, and follow a run by hand just as well.
+//! Every part of both halves is supervised by itself.
 
 pub mod api_proxy;
 mod credentials;
@@ -16,6 +17,7 @@ mod metrics;
 mod names;
 mod public_record;
 mod pulse;
+mod supervisor;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -25,21 +27,24 @@ use crate::base::{IoContext, Result};
 use crate::host::{Root, heap, systemd};
 use crate::node::Sessions;
 use crate::rollout;
+use supervisor::supervise;
 
 pub async fn run(root: Root) -> Result<()> {
     let (sessions, stop) = (Sessions::default(), CancellationToken::new());
     let mut terminate = signal(SignalKind::terminate()).at("listen for", "SIGTERM")?;
     let (told, knowledge) = watch::channel(None);
-    let duties = tokio::spawn(duties::supervise(root.clone(), sessions.clone(), told, stop.clone()));
-    tokio::spawn(systemd::feed_watchdog());
+    let duties = tokio::spawn(duties::run(root.clone(), sessions.clone(), told, stop.clone()));
     tokio::spawn(heap::keep_trimmed());
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 
+    let follow = || rollout::follow(&root, &sessions, knowledge.clone());
+    let watch_credentials = || credentials::watch(&root, &sessions, knowledge.clone());
     tokio::select! {
-        never = keeper::keep(&root, &sessions, &knowledge) => match never {},
-        never = rollout::follow(&root, &sessions, knowledge.clone()) => match never {},
-        never = herald::proclaim(&root, &knowledge) => match never {},
-        never = credentials::watch(&root, &sessions, knowledge.clone()) => match never {},
+        never = supervise(&root, "the node's upkeep", || keeper::keep(&root, &sessions, &knowledge)) => match never {},
+        never = supervise(&root, "the rollout's follower", follow) => match never {},
+        never = supervise(&root, "the sender of events", || herald::proclaim(&root, &knowledge)) => match never {},
+        never = supervise(&root, "the check of credentials", watch_credentials) => match never {},
+        never = systemd::feed_watchdog() => match never {},
         _ = terminate.recv() => {}
     }
     stop.cancel();

@@ -4,8 +4,9 @@ use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use keelson_gossip::{Certificate, Config, Gossip, Key, NodeKey, PublicKey, Record, Trust, View};
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::{sleep, timeout, timeout_at};
 
 use crate::base::{Error, Result, next_beat};
@@ -13,7 +14,7 @@ use crate::etcd;
 use crate::host::{Root, Saved};
 use crate::join::{GossipPass, Masters, hint};
 use crate::kube::Kube;
-use crate::node::{Known, Member, Members};
+use crate::node::{Known, Member, Members, Trouble};
 use crate::spec::Role;
 use crate::state::ControlPlaneKeys;
 
@@ -26,10 +27,60 @@ const FAILURES_TO_WITHDRAW: u32 = 3;
 const PROBLEM_INTERVAL: Duration = Duration::from_secs(5);
 const BURST: Duration = Duration::from_millis(100);
 
-pub(super) type Datagrams = mpsc::Receiver<(SocketAddr, Vec<u8>)>;
+type Datagram = (SocketAddr, Vec<u8>);
 
-/// Also returns the hints that arrive on gossip's port.
-pub(super) async fn start(root: &Root, known: &Known) -> Result<(Gossip, Datagrams)> {
+/// Runs gossip, and lends it to the duties that need it.
+pub(super) struct Gossiper {
+    running: watch::Sender<Option<Gossip>>,
+    hints: (mpsc::Sender<Datagram>, Mutex<mpsc::Receiver<Datagram>>),
+}
+
+impl Gossiper {
+    pub fn new() -> Self {
+        let (sender, receiver) = mpsc::channel(8);
+        Self { running: watch::Sender::new(None), hints: (sender, receiver.into()) }
+    }
+
+    pub async fn run(&self, root: &Root, known: &Known) -> Result<Infallible> {
+        let running = async {
+            let gossip = start(root, known, self.hints.0.clone()).await?;
+            self.running.send_replace(Some(gossip.clone()));
+            Err(failure(gossip.crashed().await))
+        };
+        let outcome = running.await;
+        self.stop().await;
+        // `status` must not go on showing what gossip last knew.
+        let _ = root.remove(Members::PATH);
+        outcome
+    }
+
+    /// Tells no peer, so the node's names stay.
+    pub async fn stop(&self) {
+        if let Some(gossip) = self.running.send_replace(None) {
+            gossip.stop().await;
+        }
+    }
+
+    /// Runs a duty whenever gossip runs.
+    pub async fn with<F: Future>(&self, duty: impl Fn(Gossip) -> F) -> F::Output {
+        let mut running = self.running.subscribe();
+        loop {
+            let gossip = running.borrow_and_update().clone();
+            let working = gossip.map(&duty);
+            tokio::select! {
+                Some(outcome) = OptionFuture::from(working) => return outcome,
+                _ = running.changed() => {}
+            }
+        }
+    }
+
+    /// The next hint that arrives on gossip's port.
+    pub async fn hint(&self) -> Vec<u8> {
+        self.hints.1.lock().await.recv().await.map(|(_, datagram)| datagram).unwrap_or_default()
+    }
+}
+
+async fn start(root: &Root, known: &Known, hints: mpsc::Sender<Datagram>) -> Result<Gossip> {
     let (revision, spec) = (&known.desired.revision, &known.desired.revision.spec);
     let pass = pass(root, known)?;
     let keys = pass.keys.iter().map(|key| Key::from_base64(key.expose())).collect::<Result<_, _>>().map_err(failure)?;
@@ -40,7 +91,6 @@ pub(super) async fn start(root: &Root, known: &Known) -> Result<(Gossip, Datagra
         certificate: Certificate::from_base64(&pass.certificate).map_err(failure)?,
     };
     let at_port = |address: IpAddr| SocketAddr::new(address, spec.ports.gossip);
-    let (sender, hints) = mpsc::channel(8);
 
     let mut config =
         Config::new(&revision.cluster_id, &known.identity.name, at_port(known.identity.address()), keys, trust);
@@ -49,8 +99,8 @@ pub(super) async fn start(root: &Root, known: &Known) -> Result<(Gossip, Datagra
     config.state_dir = Some(root.follow(STATE_DIR));
     config.hosts_file = Some(root.follow("/etc/hosts"));
     config.sticky_names = vec![spec.api_name()];
-    config.foreign = Some((hint::PREFIX, sender));
-    Ok((Gossip::start(config).await.map_err(failure)?, hints))
+    config.foreign = Some((hint::PREFIX, hints));
+    Gossip::start(config).await.map_err(failure)
 }
 
 /// A master keeps its key across restarts, and certifies it anew each time, since its name may have changed.
@@ -65,17 +115,15 @@ fn pass(root: &Root, known: &Known) -> Result<GossipPass> {
     let saved = GossipPass::load(root)?.and_then(|pass| NodeKey::from_base64(pass.node_key.expose()).ok());
     let node_key = saved.unwrap_or_else(NodeKey::generate);
     let pass = GossipPass::for_master(keys, &known.desired.boot.cluster, &known.identity.name, &node_key)?;
-    pass.save(root)?;
+    // Only the key is read back, and a lost one costs no more than a new machine does. A full disk must not stop gossip.
+    if let Err(error) = pass.save(root) {
+        tracing::warn!("{error}");
+    }
     Ok(pass)
 }
 
 /// A master publishes its etcd member for as long as it holds the volume, and the API while its own server is ready.
-pub(super) async fn publish(
-    root: &Root,
-    known: &Known,
-    keys: &ControlPlaneKeys,
-    gossip: &Gossip,
-) -> Result<Infallible> {
+pub(super) async fn publish(root: &Root, known: &Known, keys: &ControlPlaneKeys, gossip: Gossip) -> Result<Infallible> {
     let (spec, address) = (&known.desired.revision.spec, known.identity.address());
     let kube = Kube::as_master(&known.desired.revision, keys)?;
     let (mut failures, mut published) = (FAILURES_TO_WITHDRAW, None);
@@ -97,8 +145,8 @@ pub(super) async fn publish(
 }
 
 /// Keeps the members for `keelson members`, and the masters for the API proxy.
-pub(super) async fn follow(root: &Root, gossip: &Gossip) -> Result<Infallible> {
-    let mut views = gossip.watch();
+pub(super) async fn follow(root: &Root, gossip: Gossip) -> Result<Infallible> {
+    let (trouble, mut views) = (Trouble::new(root, "noting the masters"), gossip.watch());
     loop {
         let view = views.borrow_and_update().clone();
         let member = |member: &keelson_gossip::Member| Member {
@@ -113,10 +161,7 @@ pub(super) async fn follow(root: &Root, gossip: &Gossip) -> Result<Infallible> {
         let addresses = live_masters(&view);
         // Cut off from them all, a node keeps the masters it last knew.
         let masters = if addresses.is_empty() { Ok(()) } else { Masters { addresses }.save(root) };
-        // A full disk is no reason to stop gossiping.
-        if let Err(error) = members.save(root).and(masters) {
-            tracing::debug!("{error}");
-        }
+        trouble.set(members.save(root).and(masters).err().as_ref());
         if let Ok(change) = timeout_at(next_beat(PROBLEM_INTERVAL), views.changed()).await {
             change.map_err(|_| Error::passing("gossip has stopped"))?;
             sleep(BURST).await;
@@ -131,5 +176,5 @@ pub(super) fn live_masters(view: &View) -> Vec<IpAddr> {
 }
 
 fn failure(cause: keelson_gossip::Error) -> Error {
-    Error::passing(format!("gossip: {cause}"))
+    Error::passing(cause.to_string())
 }

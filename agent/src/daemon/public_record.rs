@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_secs(2);
 /// Catches a floating IP that has moved, a record edited by hand, and the end of an outage.
 const RECHECK: Duration = Duration::from_secs(60);
 
-pub(super) async fn keep(root: &Root, known: &Known, cloud: &Session, kube: &Kube, gossip: &Gossip) -> Infallible {
+pub(super) async fn keep(root: &Root, known: &Known, cloud: &Session, kube: &Kube, gossip: Gossip) -> Infallible {
     let (spec, own) = (&known.desired.revision.spec, known.identity.address());
     let Some(name) = &spec.api.designate else { return std::future::pending().await };
     let trouble = Trouble::new(root, format!("the record {name}"));

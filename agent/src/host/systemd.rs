@@ -1,6 +1,7 @@
 //! systemd, through `systemctl`, which works where D-Bus is missing or not yet up.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -129,12 +130,12 @@ pub async fn unscrubbed_log(service: &str, lines: usize) -> String {
     command::run("journalctl", &["--boot", &lines, "--output=cat", "--quiet", &unit]).await.unwrap_or_default()
 }
 
-/// Tells systemd that this process still runs its tasks, for a unit with a watchdog.
-pub async fn feed_watchdog() {
-    let Some(limit) = sd_notify::watchdog_enabled() else { return };
+/// Tells systemd that both this thread and the one for spawned tasks still run, for a unit with a watchdog.
+pub async fn feed_watchdog() -> Infallible {
+    let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
     loop {
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
-        tokio::time::sleep_until(next_beat(limit / 4)).await;
+        let _ = tokio::spawn(tokio::time::sleep_until(next_beat(limit / 4))).await;
     }
 }
 

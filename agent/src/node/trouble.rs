@@ -39,6 +39,12 @@ impl Trouble {
         Self { root: root.clone(), topic: topic.into() }
     }
 
+    /// It leaves out the panic's own words, which may quote a secret.
+    pub fn of_panic() -> Error {
+        Error::lasting("it met a bug in keelson, and is started again")
+            .fix("report the panic that `journalctl -u keelson` shows")
+    }
+
     /// Logs only what is news.
     pub fn set(&self, error: Option<&Error>) {
         let (topic, line) = (&self.topic, error.map(Error::on_one_line));

@@ -18,6 +18,8 @@ use crate::node::{Goal, Known, Ledger, Progress, Run, Sessions, Trouble, Update,
 /// Between two looks, however busy the Node is.
 const LEAST_PAUSE: Duration = Duration::from_millis(500);
 const AFTER_FAILURE: Duration = Duration::from_secs(3);
+/// An API server that restarts is no trouble of the follower's.
+const FAILURES_TO_TELL: u64 = 30;
 /// For what changes on the node itself, while it is not at rest.
 const LOCAL_POLL: Duration = Duration::from_secs(1);
 
@@ -29,16 +31,17 @@ pub async fn follow(
     let (trouble, rejoining) = (Trouble::new(root, "the last update"), Trouble::new(root, "joining again"));
     let mut follower = Follower { root, sessions, preparation: None, trouble, rejoining };
     let stalled = Trouble::new(root, "the update under way");
+    let (unheard, mut failures) = (Trouble::new(root, "following rollouts"), 0);
     loop {
         stalled.set(updater::resume(root).await.err().as_ref());
         let known = knowledge.borrow_and_update().clone();
-        let pause = match known {
-            Some(known) => follower.round(&known, &mut knowledge).await.unwrap_or_else(|error| {
-                tracing::debug!("no account could be given: {}", error.message);
-                AFTER_FAILURE
-            }),
-            None => LEAST_PAUSE,
+        let outcome = match known {
+            Some(known) => follower.round(&known, &mut knowledge).await,
+            None => Ok(LEAST_PAUSE),
         };
+        failures = if outcome.is_ok() { 0 } else { failures + 1 };
+        unheard.set(outcome.as_ref().err().filter(|_| failures >= FAILURES_TO_TELL));
+        let pause = outcome.unwrap_or(AFTER_FAILURE);
         sleep(pause).await;
     }
 }

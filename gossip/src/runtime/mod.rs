@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use crate::protocol::{Node, Output, Retention, Start};
 use crate::trust::random;
 use crate::wire::card::Verifier;
-use crate::{Config, Key, Record, Result, Stats, View};
+use crate::{Config, Error, Key, Record, Result, Stats, View};
 
 /// Long enough for every round of the rumor.
 const FAREWELL: Duration = Duration::from_millis(250);
@@ -57,19 +57,20 @@ impl Gossip {
             state_dir: config.state_dir,
             files: Mutex::default(),
             writing_state: Mutex::default(),
+            crash: watch::Sender::new(None),
         });
         let mut tasks = JoinSet::new();
         if let Some(path) = config.hosts_file {
             let _ = keepers::write_hosts(&shared, &path).await;
-            tasks.spawn(keepers::keep_hosts(shared.clone(), path));
+            tasks.spawn(shared.watched("the hosts file", keepers::keep_hosts(shared.clone(), path)));
         }
         if shared.state_dir.is_some() {
             keepers::save_state(&shared).await;
-            tasks.spawn(keepers::keep_state(shared.clone()));
+            tasks.spawn(shared.watched("the saved state", keepers::keep_state(shared.clone())));
         }
-        tasks.spawn(sockets.run(shared.clone(), config.foreign));
-        tasks.spawn(keepers::keep_view(shared.clone()));
-        tasks.spawn(keepers::keep_log(shared.clone()));
+        tasks.spawn(shared.watched("the network", sockets.run(shared.clone(), config.foreign)));
+        tasks.spawn(shared.watched("the view", keepers::keep_view(shared.clone())));
+        tasks.spawn(shared.watched("the log", keepers::keep_log(shared.clone())));
         Ok(Self { shared, tasks: Arc::new(tasks.into()), address })
     }
 
@@ -110,6 +111,14 @@ impl Gossip {
         self.shared.stats()
     }
 
+    /// Returns if one of the node's tasks has panicked. Then [`Gossip::stop`] it, and start another.
+    pub async fn crashed(&self) -> Error {
+        let mut crash = self.shared.crash.subscribe();
+        // It cannot fail, since this handle keeps the sender.
+        let job = crash.wait_for(Option::is_some).await.ok().and_then(|job| *job);
+        Error::Crashed(job.unwrap_or_default())
+    }
+
     /// Tells the cluster to drop this node's names at once, and stops. The hosts file stays as it is.
     pub async fn leave(&self) {
         self.shared.change(Node::leave);
@@ -145,11 +154,22 @@ struct Shared {
     state_dir: Option<PathBuf>,
     files: Mutex<keepers::Files>,
     writing_state: Mutex<()>,
+    /// The job of a task that has panicked.
+    crash: watch::Sender<Option<&'static str>>,
 }
 
 impl Shared {
     fn node(&self) -> MutexGuard<'_, Node> {
         lock(&self.node)
+    }
+
+    /// Makes a panic in `task` known to [`Gossip::crashed`].
+    fn watched<F: Future>(&self, job: &'static str, task: F) -> impl Future<Output = F::Output> + use<F> {
+        let crash = self.crash.clone();
+        async move {
+            let _witness = PanicWitness { job, crash };
+            task.await
+        }
     }
 
     fn reading(&self) -> Duration {
@@ -188,6 +208,42 @@ impl Shared {
     }
 }
 
+struct PanicWitness {
+    job: &'static str,
+    crash: watch::Sender<Option<&'static str>>,
+}
+
+impl Drop for PanicWitness {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.crash.send_replace(Some(self.job));
+        }
+    }
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Trust;
+
+    #[tokio::test]
+    async fn a_task_that_panics_is_named_and_one_that_is_stopped_is_not() {
+        let start = async || {
+            let address = "127.0.0.1:0".parse().unwrap();
+            Gossip::start(Config::new("test", "node", address, vec![Key::generate()], Trust::SharedKey)).await.unwrap()
+        };
+        let first = start().await;
+        tokio::task::yield_now().await;
+        first.stop().await;
+        assert_eq!(*first.shared.crash.borrow(), None);
+
+        let second = start().await;
+        let bug = tokio::spawn(second.shared.watched("the view", async { panic!("a bug") }));
+        assert!(matches!(second.crashed().await, Error::Crashed("the view")));
+        assert!(bug.await.is_err());
+    }
 }

@@ -72,7 +72,9 @@ impl Sockets {
                 match output {
                     // A datagram that cannot be sent is a lost one, which the protocol expects.
                     Output::Datagram(to, bytes) => drop(self.udp.send_to(&bytes, to).await),
-                    Output::Sync(peer, turn) => drop(dialled.spawn(stream::dial(shared.clone(), peer, turn))),
+                    Output::Sync(peer, turn) => {
+                        dialled.spawn(shared.watched("a connection", stream::dial(shared.clone(), peer, turn)));
+                    }
                 }
             }
             let accept = async {
@@ -88,7 +90,9 @@ impl Sockets {
                 Some(_) = dialled.join_next() => {}
                 Some(_) = answering.join_next() => {}
                 accepted = accept, if answering.len() < MAX_CONNECTIONS => match accepted {
-                    Ok((socket, _)) => drop(answering.spawn(stream::answer(shared.clone(), socket))),
+                    Ok((socket, _)) => {
+                        answering.spawn(shared.watched("a connection", stream::answer(shared.clone(), socket)));
+                    }
                     // Out of file descriptors, most likely; trying again at once would spin.
                     Err(_) => accept_after = Instant::now() + Duration::from_millis(100),
                 },

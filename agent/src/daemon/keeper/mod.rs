@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::duties::Knowledge;
+use super::supervisor::supervise;
 use crate::base::next_beat;
 use crate::etcd;
 use crate::host::{Root, own_digest};
@@ -20,6 +21,9 @@ const FORMAT_POLL: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) async fn keep(root: &Root, sessions: &Sessions, knowledge: &Knowledge) -> Infallible {
+    let renew = || renewal::keep(root, sessions, knowledge.clone());
+    let watch_drift = || drift::watch(root, sessions, knowledge.clone());
+    let watch_store = || drift::watch_store(root, sessions, knowledge.clone());
     loop {
         let pointer = Run::of_node(Goal::Boot, root, false, sessions).until_ready().await;
         tracing::info!("the node is ready, on revision {}", pointer.revision.short());
@@ -27,9 +31,9 @@ pub(super) async fn keep(root: &Root, sessions: &Sessions, knowledge: &Knowledge
         tokio::select! {
             () = until_left_unready(root) => tracing::info!("taking over, since the node is not ready any more"),
             () = until_unreadable(root) => {}
-            never = renewal::keep(root, sessions, knowledge.clone()) => match never {},
-            never = drift::watch(root, sessions, knowledge.clone()) => match never {},
-            never = drift::watch_store(root, sessions, knowledge.clone()) => match never {},
+            never = supervise(root, "the renewal of certificates", renew) => match never {},
+            never = supervise(root, "the look for drift", watch_drift) => match never {},
+            never = supervise(root, "the look for revisions", watch_store) => match never {},
         }
     }
 }

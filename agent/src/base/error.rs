@@ -33,6 +33,8 @@ pub enum Code {
     NoAddress,
     /// Other servers have every volume that would do.
     VolumesInUse,
+    /// A write failed for want of space.
+    DiskFull,
     LaterFormat,
     Halted,
     /// A rollout ended without some of the nodes.
@@ -138,7 +140,7 @@ impl<T> IoContext<T> for io::Result<T> {
             let error = Error::lasting(format!("cannot {action} {}: {cause}", path.as_ref().display()));
             match cause.kind() {
                 io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                    error.fix("free some space on that filesystem")
+                    error.fix("free some space on that filesystem").code(Code::DiskFull)
                 }
                 io::ErrorKind::ReadOnlyFilesystem => {
                     error.fix("mount that filesystem read-write; `dmesg` tells whether a disk fault made it read-only")

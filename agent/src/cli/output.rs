@@ -56,9 +56,9 @@ fn kind_of(error: &Error) -> &'static str {
         (Some(Code::Incomplete), _) => "incomplete",
         (Some(Code::Superseded), _) => "superseded",
         (Some(Code::Timeout), _) => "timeout",
-        (Some(Code::NoAddress | Code::VolumesInUse) | None, Kind::Passing) => "transient",
-        (Some(Code::NoAddress | Code::VolumesInUse) | None, Kind::Lasting) => "permanent",
-        (Some(Code::NoAddress | Code::VolumesInUse) | None, Kind::Invalid) => "invalid",
+        (Some(Code::NoAddress | Code::VolumesInUse | Code::DiskFull) | None, Kind::Passing) => "transient",
+        (Some(Code::NoAddress | Code::VolumesInUse | Code::DiskFull) | None, Kind::Lasting) => "permanent",
+        (Some(Code::NoAddress | Code::VolumesInUse | Code::DiskFull) | None, Kind::Invalid) => "invalid",
     }
 }
 

@@ -10,6 +10,7 @@ use crate::plan::Paths;
 use crate::plan::paths::{
     self, BOOT_CONFIG, CLIENTS, FETCH_SCRIPT, KUBERNETES, NETWORK_ENV, PKI, STATE, STATIC_PODS, TRUST,
 };
+use crate::rollout::Reserve;
 use crate::volume;
 
 /// These and the kubeconfigs are removed by name, whatever the record says: it may have been lost, and they hold keys.
@@ -73,6 +74,7 @@ pub(super) async fn restore_host(root: &Root, paths: &Paths, report: &Report) ->
 
 pub(super) fn remove_programs_and_state(root: &Root, paths: &Paths) -> Result<()> {
     apply::prune(root, paths, &BTreeSet::from([own_digest()?]))?;
+    Reserve::new(root, paths.install_dir()).remove();
     empty(root, STATE)?;
     let edited = format!("{BOOT_CONFIG}.edited");
     [NETWORK_ENV, FETCH_SCRIPT, &edited, BOOT_CONFIG].into_iter().try_for_each(|path| root.remove(path))?;

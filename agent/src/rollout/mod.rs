@@ -14,6 +14,7 @@ mod conductor;
 mod follower;
 mod messages;
 mod preparation;
+mod reserve;
 mod rules;
 mod settlement;
 #[cfg(test)]
@@ -24,5 +25,6 @@ mod view;
 pub use board::{Command, State};
 pub use conductor::conduct;
 pub use follower::follow;
+pub use reserve::Reserve;
 pub use settlement::{keep_copy, settled_on_board};
 pub use view::{NodeState, View};

@@ -1,13 +1,14 @@
 //! Takes the node to another revision, and back if it is not healthy there in time.
 //!
 //! It is a unit of its own, which exists only meanwhile. So it outlives the daemon, which it may replace, and it
-//! starts again after a power cut. It needs no master, no API and no store to go back.
+//! starts again after a power cut. It needs no master, no API, no store and no free space to go back.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::Reserve;
 use crate::base::{Digest, Error, Result};
 use crate::host::systemd::{self, UnitState};
 use crate::host::{Root, Saved, own_digest};
@@ -29,10 +30,12 @@ const WATCH: Duration = Duration::from_secs(5);
 const LEAST_TIME_TO_RETURN: Duration = Duration::from_secs(180);
 
 pub(super) async fn begin(root: &Root, turn: &str, from: &Desired, to: &Desired) -> Result<()> {
-    install(root).await?;
+    let reserve = Reserve::new(root, &from.boot.install_dir);
+    reserve.make()?;
     let (timeout, progress) = (to.revision.spec.updates.timeout, Progress::Applying);
-    Update { turn: turn.into(), from: from.pointer.clone(), to: to.pointer.clone(), timeout, progress, starts: 0 }
-        .save(root)?;
+    let update =
+        Update { turn: turn.into(), from: from.pointer.clone(), to: to.pointer.clone(), timeout, progress, starts: 0 };
+    install(root).await.and_then(|()| update.save(root)).inspect_err(|_| reserve.remove())?;
     // The last one may be just ending.
     systemd::restart(SERVICE).await
 }
@@ -73,24 +76,33 @@ fn enabling_link() -> String {
 pub async fn run(root: &Root) -> Result<()> {
     // An update that cannot be read is not over, so its unit must stay.
     Update::load(root)?;
-    let (sessions, mut end) = (Sessions::default(), None);
+    let install_dir = own_boot_config(root).map(|boot| boot.install_dir).unwrap_or_default();
+    let (sessions, reserve, mut end) = (Sessions::default(), Reserve::new(root, &install_dir), None);
+    let record = async |update: &Update| reserve.spend_on(async || update.save(root)).await;
     if let Some(mut update) = Update::under_way(root) {
         update.starts += 1;
-        update.save(root)?;
+        let counted = record(&update).await;
         let (from, to) = (update.from.revision.short(), update.to.revision.short());
         if update.progress == Progress::Applying {
             say(&format!("updating from revision {from} to {to}"));
-            update.progress = match apply(root, &update, &sessions).await {
+            // A start that is not counted could take the machine down again and again.
+            let applying = async {
+                counted?;
+                apply(root, &update, &sessions).await
+            };
+            update.progress = match applying.await {
                 Ok(()) => Progress::Done,
                 Err(error) => Progress::Returning { reason: error.message.replace(char::is_control, " ") },
             };
         }
         if let Progress::Returning { reason } = update.progress.clone() {
             say(&format!("returning to revision {from}, since {to} failed: {reason}"));
-            // A full disk may be the very reason.
-            update.save(root).unwrap_or_else(|error| tracing::warn!("{error}"));
+            record(&update).await.unwrap_or_else(|error| tracing::warn!("{error}"));
+            // For the services that are restarted, which cannot ask for room.
+            reserve.release();
             let limit = update.timeout.0.max(LEAST_TIME_TO_RETURN);
-            let reason = match Run::of_node(Goal::Return, root, false, &sessions).within(limit).await {
+            let go_back = async || Run::of_node(Goal::Return, root, false, &sessions).within(limit).await;
+            let reason = match reserve.spend_on(go_back).await {
                 Ok(_) => format!("{reason}; it is back on revision {from}"),
                 Err(error) => {
                     format!("{reason}; and going back to revision {from} failed too: {}", error.on_one_line())
@@ -100,9 +112,10 @@ pub async fn run(root: &Root) -> Result<()> {
         }
         end = Some(update);
     }
-    // The unit goes first: once the record says that this is over, the daemon may write it for the next update.
+    // These go first: once the record says that this is over, the daemon may make them for the next update.
     root.remove(enabling_link())?;
     root.remove(unit_file())?;
+    reserve.remove();
     end.map_or(Ok(()), |update| update.save(root))
 }
 

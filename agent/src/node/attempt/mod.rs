@@ -91,7 +91,11 @@ impl Attempt<'_> {
         if root.is_live() {
             run.announcer.status.borrow_mut().volumes = desired.mount_points()?;
             self.go_on_if_settled(check_clock(&desired))?;
-            let checked = preflight::check(root, spec, group, self.ledger.pointer.is_none());
+            let checked = match preflight::check(root, spec, group, self.ledger.pointer.is_none()) {
+                // A taken port is no reason to stay on a revision that has failed.
+                Err(error) if run.goal == Goal::Return => Ok(vec![error.message]),
+                checked => checked,
+            };
             self.go_on_if_settled(checked.map(|warnings| warnings.into_iter().for_each(|text| run.report.warn(text))))?;
         }
         self.save_ledger()?;

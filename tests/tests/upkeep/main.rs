@@ -5,6 +5,7 @@ mod backups;
 mod broken;
 mod credentials;
 mod diagnosis;
+mod duties;
 mod labels;
 mod matrix;
 mod renewal;

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{Document, Kind, Result, timestamp};
 use crate::node::Desired;
-use crate::pki::CaName;
 use crate::state::Voucher;
 use crate::store::Store;
 
@@ -66,5 +65,5 @@ impl Founded {
 }
 
 fn voucher(desired: &Desired) -> Voucher {
-    Voucher::new(desired.authorities(CaName::Etcd), "keelson etcd epoch 1")
+    Voucher::of_masters(desired.keys(), "keelson etcd epoch 1")
 }

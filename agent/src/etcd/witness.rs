@@ -1,6 +1,6 @@
 //! How one master tells another whether it is blank, through the join service.
 //!
-//! Question and answer each carry a MAC under a key derived from etcd's CA key, which only masters hold.
+//! Question and answer each carry a MAC under a key that only masters hold.
 //! The answer's covers the asker's fresh nonce, so an answer from earlier counts for nothing.
 
 use std::net::{IpAddr, SocketAddr};
@@ -16,8 +16,8 @@ use crate::host::{Root, Saved};
 use crate::identity::Identity;
 use crate::net::Body;
 use crate::node::{Desired, Ledger};
-use crate::pki::{Authority, CaName, tls};
-use crate::state::Voucher;
+use crate::pki::tls;
+use crate::state::{ControlPlaneKeys, Voucher};
 
 const ANSWER_LIMIT: usize = 64 * 1024;
 
@@ -31,12 +31,12 @@ struct Answer {
 struct Keys(Voucher);
 
 impl Keys {
-    fn new(authorities: &[Authority]) -> Self {
-        Self(Voucher::new(authorities, "keelson etcd testimony 1"))
+    fn new(keys: Option<&ControlPlaneKeys>) -> Self {
+        Self(Voucher::of_masters(keys, "keelson etcd testimony 1"))
     }
 
     fn of(desired: &Desired) -> Self {
-        Self::new(desired.authorities(CaName::Etcd))
+        Self::new(desired.keys())
     }
 
     fn question(&self, nonce: &str) -> String {
@@ -116,10 +116,12 @@ pub(super) async fn ask(desired: &Desired, master: IpAddr) -> Option<Testimony> 
 mod tests {
     use super::*;
     use crate::base::Secret;
+    use crate::state::ClusterSecrets;
 
+    /// Each has CAs of its own.
     fn keys(secrets: &[&str]) -> Keys {
-        let authority = |secret: &&str| Authority { certificate: String::new(), key: Secret::new(*secret) };
-        Keys::new(&secrets.iter().map(authority).collect::<Vec<_>>())
+        let mac_keys = secrets.iter().map(|secret| Secret::new(*secret)).collect();
+        Keys::new(Some(&ControlPlaneKeys { mac_keys, ..ClusterSecrets::generate("demo").unwrap().0.control_plane }))
     }
 
     #[test]
@@ -139,6 +141,6 @@ mod tests {
 
         assert_eq!(ours.nonce_of(&ours.question("n1")), Some("n1"));
         assert_eq!(ours.nonce_of(&theirs.question("n1")), None);
-        assert_eq!(keys(&[]).nonce_of("n1."), None);
+        assert_eq!(Keys::new(None).nonce_of("n1."), None);
     }
 }

@@ -46,7 +46,9 @@ impl<'a> Present<'a> {
             gate::check_generation(&revision, secrets)?;
             present.published = Some(present.with_secrets(revision).await?);
         }
-        present.settled = Settled::read(store, &secrets.control_plane).await?;
+        let mut keys = secrets.control_plane.clone();
+        present.published.iter().flat_map(|it| &it.sealed).for_each(|sealed| keys.inherit_mac_keys(&sealed.keys));
+        present.settled = Settled::read(store, &keys).await?;
         Ok(present)
     }
 

@@ -66,8 +66,10 @@ impl<'a> Draft<'a> {
         let last = present.last_sealed().await?;
         let Content { spec, logins, credentials, returns_to, command } = self.content(present, last.as_ref()).await?;
         let (secrets, published) = (self.secrets, present.published.as_ref());
+        let mut keys = secrets.control_plane.clone();
+        last.iter().for_each(|last| keys.inherit_mac_keys(&last.keys));
         let sealed = Sealed {
-            keys: secrets.control_plane.clone(),
+            keys,
             logins,
             openstack: credentials.openstack.clone().or_else(|| last.as_ref()?.openstack.clone()),
             s3: credentials.s3.clone().or_else(|| last.as_ref()?.s3.clone()),

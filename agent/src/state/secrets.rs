@@ -54,6 +54,9 @@ pub struct ControlPlaneKeys {
     pub join_seeds: Vec<Secret>,
     pub gossip_keys: Vec<Secret>,
     pub gossip_authorities: Vec<Secret>,
+    /// For [`super::Voucher`]. With none, they follow from etcd's CAs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mac_keys: Vec<Secret>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -73,7 +76,7 @@ pub struct Logins {
 impl ClusterSecrets {
     pub fn generate(name: &str) -> Result<(Self, RecoveryKey)> {
         let recovery = RecoveryKey::generate(name)?;
-        let secrets = Self {
+        let mut secrets = Self {
             format: FormatField,
             cluster: name.into(),
             id: hex::encode(random_bytes::<16>()?),
@@ -87,12 +90,14 @@ impl ClusterSecrets {
                 join_seeds: vec![random_key()?],
                 gossip_keys: vec![random_key()?],
                 gossip_authorities: vec![random_key()?],
+                mac_keys: Vec::new(),
             },
             proxy: None,
             registries: BTreeMap::new(),
             lineage: Lineage::default(),
             rotation: None,
         };
+        secrets.control_plane.pin_mac_keys();
         Ok((secrets, recovery))
     }
 

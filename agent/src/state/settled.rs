@@ -98,5 +98,5 @@ impl Settled {
 }
 
 fn voucher(keys: &ControlPlaneKeys) -> Voucher {
-    Voucher::new(&keys.cas.etcd, "keelson settled revision 1")
+    Voucher::of_masters(Some(keys), "keelson settled revision 1")
 }

@@ -1,11 +1,15 @@
-//! Backups of etcd: streamed, verified, sealed and thinned out.
+//! Backups of etcd: streamed, verified, sealed, proven and thinned out.
 //!
 //! ```text
 //! etcd --snapshot--> checked and sealed --spool--> shelf (NAME.age, read back, then NAME.json)
 //! ```
 
-mod retention;
+mod founding;
+mod latest;
+mod proof;
+pub(crate) mod retention;
 pub mod schedule;
+mod share;
 mod shelf;
 mod snapshot;
 mod spool;
@@ -18,13 +22,19 @@ use crate::base::{Digest, Document, Error, Result, random_bytes, timestamp, unix
 use crate::etcd::{Etcd, Seat};
 use crate::host::{Root, Saved};
 use crate::node::{Access, Desired};
-pub use shelf::Shelf;
+pub use proof::{Proof, prove};
+pub use shelf::{Shelf, Unusable};
 pub use snapshot::unseal;
 pub use spool::Spool;
 
 /// Masters are updated within this time of each other, and share one backup.
 const FRESH_SECONDS: u64 = 3600;
 const CLOCKS_APART_SECONDS: u64 = 300;
+
+/// The reasons, which retention goes by.
+pub(crate) const BY_HAND: &str = "by hand";
+const SCHEDULE: &str = "schedule";
+const BEFORE_REVISION: &str = "before revision ";
 
 /// Fields may be added, with defaults; none may go or change.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -41,18 +51,40 @@ pub struct Backup {
     /// These two are of the sealed file.
     pub size: u64,
     pub sha256: Digest,
+    /// The first release recorded none of these four.
+    pub cluster: Option<String>,
+    pub cluster_id: Option<String>,
+    /// Also missing where etcd had none yet, and could not be given one.
+    pub founding: Option<String>,
+    /// Whether the member was part of one.
+    pub quorum: Option<bool>,
+    /// The last. It is stored beside the record, which is never written again.
+    pub proof: Option<Proof>,
 }
 
 impl Backup {
     /// Since 1970.
     pub fn seconds(&self) -> u64 {
-        let taken = humantime::parse_rfc3339(&self.taken).ok();
-        taken.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()).map_or(0, |since| since.as_secs())
+        seconds_of(&self.taken)
     }
 
     /// In seconds.
     pub fn age(&self) -> u64 {
         unix_seconds().saturating_sub(self.seconds())
+    }
+
+    /// Why it failed its last proof.
+    pub fn failure(&self) -> Option<&str> {
+        self.proof.as_ref()?.failure.as_deref()
+    }
+
+    /// Whether it counts as a backup of the cluster as it was then.
+    pub fn is_good(&self) -> bool {
+        self.quorum != Some(false) && self.failure().is_none()
+    }
+
+    fn order(&self) -> (u64, u64) {
+        (self.seconds(), self.etcd_revision)
     }
 
     /// Some master's clock is wrong. Such a backup must not pass for the newest for ever, nor push others out.
@@ -61,7 +93,42 @@ impl Backup {
     }
 }
 
-/// The newest backup that this master knows of, for `status` while the store is down.
+#[cfg(test)]
+impl Backup {
+    /// A scheduled one with a quorum, taken at `seconds`, which is also its revision.
+    pub(crate) fn example(seconds: u64, founding: Option<&str>) -> Self {
+        let taken = crate::base::timestamp_of(SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(seconds));
+        Self {
+            name: format!("{}-a-{}", shelf::stamp(&taken), founding.unwrap_or_default()),
+            taken,
+            reason: SCHEDULE.into(),
+            member: "a".into(),
+            etcd_revision: seconds,
+            etcd_version: String::new(),
+            kubernetes_version: String::new(),
+            size: 0,
+            sha256: Digest([0; 32]),
+            cluster: None,
+            cluster_id: None,
+            founding: founding.map(Into::into),
+            quorum: Some(true),
+            proof: None,
+        }
+    }
+
+    /// At once after it was taken.
+    fn proven(self, failure: Option<&str>) -> Self {
+        let proof = Proof { at: self.taken.clone(), member: "a".into(), failure: failure.map(Into::into) };
+        Self { proof: Some(proof), ..self }
+    }
+}
+
+fn seconds_of(timestamp: &str) -> u64 {
+    let time = humantime::parse_rfc3339(timestamp).ok();
+    time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()).map_or(0, |since| since.as_secs())
+}
+
+/// The newest good backup that this master knows of, for `status` while the store is down.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LastBackup {
@@ -80,8 +147,15 @@ impl Saved for LastBackup {
 }
 
 pub(crate) async fn take(root: &Root, desired: &Desired, etcd: &Etcd, shelf: &Shelf, reason: &str) -> Result<Backup> {
-    let status =
-        etcd.status().await.map_err(|error| error.context("etcd does not answer").fix("see `keelson status`"))?;
+    shelf.check_mounted()?;
+    let silent = |error: Error| error.context("etcd does not answer").fix("see `keelson status`");
+    let has_quorum = etcd.read().await.is_ok();
+    // An etcd that takes no writes needs its backups all the more.
+    let founding = match has_quorum {
+        true => founding::name(root, desired).await.unwrap_or_default(),
+        false => founding::own(desired).await.unwrap_or_default(),
+    };
+    let status = etcd.status().await.map_err(silent)?;
     let spool = Spool::new(root, status.size.saturating_mul(if shelf.is_on_own_disk { 2 } else { 1 }))?;
     let (taken, member) = (timestamp(), Seat::load(root)?.unwrap_or_default().member);
     let (size, sha256) = snapshot::seal(etcd.snapshot().await?, &desired.revision.recipients, &spool).await?;
@@ -96,14 +170,23 @@ pub(crate) async fn take(root: &Root, desired: &Desired, etcd: &Etcd, shelf: &Sh
         kubernetes_version: desired.revision.spec.kubernetes.version.clone(),
         size,
         sha256,
+        cluster: Some(desired.boot.cluster.clone()),
+        cluster_id: Some(desired.boot.cluster_id.clone()),
+        founding,
+        quorum: Some(has_quorum),
+        proof: None,
     };
     shelf.put(&backup, &spool).await?;
-    shelf.remember(root, &backup);
     tracing::info!("backed etcd up as {} in {}", backup.name, shelf.describe());
     if shelf.is_on_own_disk {
-        tracing::warn!("that is this master's own disk, since the state store is read-only; set backups.store");
+        tracing::warn!("that is this master's own disk, and is lost with it; set backups.store");
     }
-    if let Err(error) = shelf.thin_out(&desired.revision.spec.backups).await {
+    if !has_quorum {
+        tracing::warn!("this member has no quorum, so its data may be stale; restore this backup only by its name");
+        return Ok(backup);
+    }
+    shelf.remember(root, &backup);
+    if let Err(error) = shelf.thin_out(backup.founding.as_deref(), &desired.revision.spec.backups).await {
         tracing::warn!("old backups stay: {}", error.message);
     }
     Ok(backup)
@@ -116,11 +199,20 @@ pub async fn take_before(root: &Root, current: &Desired, next: &Desired, access:
     }
     let taking = async {
         let (shelf, reason) =
-            (Shelf::open(root, next, access)?, format!("before revision {}", next.pointer.revision.short()));
-        if !shelf.list().await?.iter().any(|backup| backup.reason == reason && backup.age() < FRESH_SECONDS) {
+            (Shelf::open(root, next, access)?, format!("{BEFORE_REVISION}{}", next.pointer.revision.short()));
+        shelf.check_mounted()?;
+        let is_own = of_own_founding(current).await;
+        let will_do = |backup: &Backup| backup.reason == reason && backup.age() < FRESH_SECONDS && backup.is_good();
+        if !shelf.list().await?.iter().any(|backup| is_own(backup) && will_do(backup)) {
             take(root, current, &Etcd::with_quorum(root, current).await?, &shelf, &reason).await?;
         }
         Ok(())
     };
     taking.await.map_err(|error: Error| error.context("etcd cannot be backed up first"))
+}
+
+/// Tells the backups of this member's data from those of another founding. While etcd is down, any may be.
+async fn of_own_founding(desired: &Desired) -> impl Fn(&Backup) -> bool + use<> {
+    let founding = founding::own(desired).await;
+    move |backup| founding.as_ref().ok().is_none_or(|own| *own == backup.founding)
 }

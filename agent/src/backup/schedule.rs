@@ -52,6 +52,6 @@ async fn take_if_due(root: &Root, desired: &Desired, access: &Access, since: Ins
     }
     // A member that is cut off would push good backups out with stale ones.
     let etcd = Etcd::with_quorum(root, desired).await?;
-    let backup = super::take(root, desired, &etcd, &shelf, "schedule").await?;
+    let backup = super::take(root, desired, &etcd, &shelf, super::SCHEDULE).await?;
     Ok(interval.saturating_sub(Duration::from_secs(backup.age())).max(interval / 2))
 }

@@ -59,6 +59,14 @@ pub(super) async fn hash(body: Body) -> io::Result<Digest> {
     read_blocking(body, Digest::of_reader).await
 }
 
+/// Reads only the header. A file whose header is damaged may be anybody's.
+pub(super) async fn is_sealed_to_others(body: Body, keys: &[Secret]) -> bool {
+    let keys = keys.to_vec();
+    let opened = read_blocking(body, move |input| sealing::opener(&keys, input).map(drop)).await;
+    let cause = opened.as_ref().err().and_then(|cause| cause.get_ref()?.downcast_ref());
+    matches!(cause, Some(age::DecryptError::NoMatchingKeys))
+}
+
 /// On a thread of its own, since the daemon's one thread is gossip's too.
 async fn read_blocking<T: Send + 'static>(
     body: Body,

@@ -20,10 +20,25 @@ use crate::state::sealing;
 pub enum Command {
     /// List etcd's members, and how each is doing
     Members,
-    /// Back etcd up now
+    /// Back etcd up now. That backup stays until you delete it
     Backup,
     /// List the backups, the newest first
     Backups,
+    /// Restore a backup into a scratch folder, to prove that it is good
+    ProveBackup {
+        /// A name that `backups` lists, or `latest`
+        #[arg(default_value = "latest")]
+        backup: String,
+    },
+    /// Delete backups for good
+    DeleteBackup {
+        /// Names that `backups` lists
+        #[arg(required = true)]
+        backups: Vec<String>,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Replace the whole cluster's data, from a backup or from this master's volume
     Restore(RestoreArgs),
 }
@@ -66,21 +81,59 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
             output.print(&members, || table(head, members.iter().map(member_row)))
         }
         Command::Backup => {
-            let etcd = Etcd::with_quorum(root, desired).await.or_else(|error| {
-                tracing::warn!("{}, so this member's data may be stale", error.message);
-                Etcd::local(desired)
-            })?;
-            let backup = backup::take(root, desired, &etcd, &shelf()?, "by hand").await?;
+            let etcd = Etcd::with_quorum(root, desired).await.or_else(|_| Etcd::local(desired))?;
+            let backup = backup::take(root, desired, &etcd, &shelf()?, backup::BY_HAND).await?;
             output.print(&backup, || format!("{}\n", backup.name))
         }
-        Command::Backups => {
-            let backups = shelf()?.list().await?;
-            output.print(&backups, || {
-                table(["NAME", "TAKEN", "SIZE", "KUBERNETES", "REASON"], backups.iter().map(backup_row))
-            })
+        Command::Backups => list_backups(&shelf()?, output).await,
+        Command::ProveBackup { backup } => {
+            let shelf = shelf()?;
+            let proven = backup::prove(root, desired, &shelf, &shelf.find(&backup).await?).await?;
+            if let Some(failure) = proven.failure() {
+                return Err(Error::lasting(format!("the backup {} cannot be restored: {failure}", proven.name))
+                    .fix("take another with `keelson etcd backup`, and prove that"));
+            }
+            output.print(&proven, || format!("{} can be restored\n", proven.name))
+        }
+        Command::DeleteBackup { backups, yes } => {
+            delete_backups(&shelf()?, &desired.boot.cluster, &backups, yes, output).await
         }
         Command::Restore(args) => restore(root, &known, &sessions, args, output).await,
     }
+}
+
+async fn list_backups(shelf: &Shelf, output: Output) -> Result<()> {
+    let (backups, unusable) = shelf.list_all().await?;
+    match shelf.check_mounted() {
+        Err(error) if backups.is_empty() => return Err(error),
+        mounted => mounted.unwrap_or_else(|error| tracing::warn!("{}", error.on_one_line())),
+    }
+    unusable.iter().for_each(|unusable| tracing::warn!("{}, so it is not listed", unusable.cause.message));
+    let own = backups.iter().find_map(|backup| backup.founding.as_ref());
+    let others: Vec<_> = backups.iter().filter(|backup| backup.founding.as_ref() != own).collect();
+    if !others.is_empty() {
+        let (count, size) = (others.len(), indicatif::HumanBytes(others.iter().map(|backup| backup.size).sum()));
+        tracing::warn!(
+            "backups of an earlier or unknown founding stay until `keelson etcd delete-backup`: {count}, with {size}"
+        );
+    }
+    let head = ["NAME", "TAKEN", "SIZE", "KUBERNETES", "FOUNDING", "QUORUM", "PROVEN", "REASON"];
+    output.print(&backups, || table(head, backups.iter().map(backup_row)))
+}
+
+async fn delete_backups(shelf: &Shelf, cluster: &str, typed: &[String], yes: bool, output: Output) -> Result<()> {
+    let mut names = Vec::new();
+    for name in typed {
+        names.push(shelf.find_to_delete(name).await.map_err(|error| error.context("nothing was deleted"))?);
+    }
+    if !yes {
+        let consequences = format!("This deletes from {}, for good: {}", shelf.describe(), names.join(", "));
+        confirm("delete-backup", &consequences, cluster)?;
+    }
+    for name in &names {
+        shelf.delete(name).await?;
+    }
+    output.print(&json!({"deleted": names}), || names.iter().map(|name| format!("deleted {name}\n")).collect())
 }
 
 async fn restore(root: &Root, known: &Known, sessions: &Sessions, args: RestoreArgs, output: Output) -> Result<()> {
@@ -180,7 +233,19 @@ fn member_row(member: &MemberState) -> [String; 7] {
     ]
 }
 
-fn backup_row(backup: &Backup) -> [String; 5] {
-    let size = indicatif::HumanBytes(backup.size).to_string();
-    [backup.name.clone(), backup.taken.clone(), size, backup.kubernetes_version.clone(), backup.reason.clone()]
+fn backup_row(backup: &Backup) -> [String; 8] {
+    [
+        backup.name.clone(),
+        backup.taken.clone(),
+        indicatif::HumanBytes(backup.size).to_string(),
+        backup.kubernetes_version.clone(),
+        backup.founding.as_deref().unwrap_or("-").into(),
+        backup.quorum.map_or("-", |had| if had { "yes" } else { "NO" }).into(),
+        match &backup.proof {
+            Some(proof) if proof.failure.is_some() => format!("FAILED {}", proof.at),
+            Some(proof) => proof.at.clone(),
+            None => "never".into(),
+        },
+        backup.reason.clone(),
+    ]
 }

@@ -10,7 +10,8 @@ use keelson::boot::BootConfig;
 use keelson::etcd::{self, Seat};
 use keelson::host::{Root, Saved};
 use keelson::join::{GossipPass, Grant, Masters};
-use keelson::node::{self, Access, Known, Ledger, Progress, Sessions, Update};
+use keelson::node::{self, Access, Desired, Known, Ledger, Progress, Sessions, Update};
+use keelson::pki::Authority;
 use keelson::spec;
 use keelson::state::{Anchor, ClusterSecrets, Pointer, Revision, Sealed, sealing};
 use serde_json::{Value, json};
@@ -191,6 +192,59 @@ async fn the_first_releases_backup_is_vouched_for_and_opens_with_a_learnt_key_an
         backup::unseal(shelf.read(backup).await.unwrap(), &keys, Some(backup.sha256), &spool).await.unwrap();
         assert!(String::from_utf8_lossy(&fs::read(spool.path()).unwrap()).contains("in-the-backup"));
     }
+}
+
+const BACKUP: &str = "20261230T001256Z-a-b507";
+
+/// As the master has it once it is on the newest revision.
+async fn shelf_of(site: &Site) -> Shelf {
+    keelson::net::init();
+    let root = Root::at(site.path("master"));
+    let mut own = Known::own(&root).await.unwrap().desired;
+    own.boot.state = Some(site.state.parse().unwrap());
+    let access = Access::under(&own, None, &Sessions::default()).unwrap();
+    let anchor = Desired::anchor(&own.boot, Some(&own), 0);
+    let mut newest = Desired::newest(&root, &own.boot, &anchor, access.store.as_slice()).await.unwrap();
+    newest.revision.spec.backups.store = None;
+    Shelf::open(&root, &newest, &access).unwrap()
+}
+
+#[tokio::test]
+async fn the_first_releases_backup_outlives_its_etcd_ca() {
+    let site = first_release();
+    for _ in 0..2 {
+        let mut secrets = ClusterSecrets::load_beside(&site.path("cluster.yaml"), NAME).unwrap();
+        secrets.control_plane.cas.etcd = vec![Authority::generate("etcd-ca").unwrap()];
+        fs::write(site.path("cluster.secrets"), secrets.to_yaml().unwrap().expose()).unwrap();
+        site.on_state(&["publish", "--allow", "keys"]).ok();
+        assert_eq!(shelf_of(&site).await.find("latest").await.unwrap().name, BACKUP);
+    }
+    assert_eq!(site.publish()["changes"], json!([]));
+}
+
+#[tokio::test]
+async fn a_backup_with_a_bad_record_still_shows_a_founding_and_stops_latest_unless_it_is_another_clusters() {
+    let site = first_release();
+    let shelf = shelf_of(&site).await;
+    let [record, file] = ["json", "age"].map(|ending| site.path(&format!("state/backups/{BACKUP}.{ending}")));
+    let whole = fs::read_to_string(&record).unwrap();
+    let altered = whole.replace("by hand", "schedule");
+    let later = whole.replace("\"format\": 1", "\"format\": 2");
+    let cases =
+        [("is damaged", &*altered), ("is damaged", "{"), ("is damaged", &" ".repeat(99_999)), ("format 2", &later)];
+    for (words, text) in cases.map(|(words, text)| (words, Some(text))).into_iter().chain([("is missing", None)]) {
+        text.map_or_else(|| fs::remove_file(&record), |text| fs::write(&record, text)).unwrap();
+        assert_eq!(shelf.shows_a_founding().await.unwrap().as_deref(), Some(BACKUP), "{words}");
+        for name in ["latest", BACKUP] {
+            let refusal = shelf.find(name).await.unwrap_err().message;
+            assert!(refusal.contains(BACKUP) && refusal.contains(words), "{refusal}");
+        }
+    }
+
+    fs::write(record, altered).unwrap();
+    fs::write(file, sealing::seal(&[sealing::recipient_of(&sealing::new_key()).unwrap()], b"theirs").unwrap()).unwrap();
+    assert_eq!(shelf.shows_a_founding().await, Ok(None));
+    assert!(shelf.find_to_delete(BACKUP).await.unwrap_err().message.contains("has no backup"));
 }
 
 /// The types of the board and the notes are private, so this reads the parts that are not.

@@ -22,7 +22,7 @@ use crate::base::{Digest, Document, Error, Result, random_bytes, timestamp, unix
 use crate::etcd::{Etcd, Seat};
 use crate::host::{Root, Saved};
 use crate::node::{Access, Desired};
-pub use proof::{Proof, prove};
+pub use proof::{Proof, prove, tidy_proof};
 pub use shelf::{Shelf, Unusable};
 pub use snapshot::unseal;
 pub use spool::Spool;

@@ -61,6 +61,13 @@ pub async fn prove(root: &Root, desired: &Desired, shelf: &Shelf, backup: &Backu
     proving.await.map_err(|error: Error| error.context(format!("the backup {} cannot be tried", backup.name)))
 }
 
+/// Removes what a proof that was killed has left, which is etcd's data in the clear.
+pub fn tidy_proof(root: &Root) {
+    if root.follow(SCRATCH).exists() {
+        drop(Scratch::new(root));
+    }
+}
+
 /// Returns what is wrong with the backup.
 async fn try_restore(root: &Root, desired: &Desired, shelf: &Shelf, backup: &Backup) -> Result<Option<String>> {
     let etcdutl = desired.program(AssetName::Etcd, "etcdutl").filter(|path| root.follow(path).is_file());

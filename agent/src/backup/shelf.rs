@@ -162,6 +162,19 @@ impl Shelf {
         self.check_mounted().map(|()| None)
     }
 
+    /// What the schedule goes by, in few requests: those down to the newest good one, and the two newest with a proof.
+    pub(super) async fn recent(&self, is_own: impl Fn(&Backup) -> bool) -> Result<Vec<Backup>> {
+        let (files, mut recent) = (self.files().await?, Vec::<Backup>::new());
+        for name in files.names() {
+            let lacks_proofs = recent.iter().filter(|backup| backup.proof.is_some()).count() < 2;
+            if !recent.iter().any(Backup::is_good) || lacks_proofs && files.has(name, "proof") {
+                let counts = |it: &Backup| is_own(it) && it.quorum != Some(false) && !it.is_from_the_future();
+                recent.extend(self.record(name).await?.ok().filter(counts));
+            }
+        }
+        Ok(recent)
+    }
+
     /// By its name, or `latest`.
     pub async fn find(&self, name: &str) -> Result<Backup> {
         if name.trim().eq_ignore_ascii_case("latest") {

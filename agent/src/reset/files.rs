@@ -11,7 +11,7 @@ use crate::plan::paths::{
     self, BOOT_CONFIG, CLIENTS, FETCH_SCRIPT, KUBERNETES, NETWORK_ENV, PKI, STATE, STATIC_PODS, TRUST,
 };
 use crate::rollout::Reserve;
-use crate::volume;
+use crate::{backup, volume};
 
 /// These and the kubeconfigs are removed by name, whatever the record says: it may have been lost, and they hold keys.
 const SETTINGS: [&str; 4] = ["encryption.yaml", "scheduler.yaml", "kube-proxy.yaml", "pki/sa.pub"];
@@ -75,6 +75,7 @@ pub(super) async fn restore_host(root: &Root, paths: &Paths, report: &Report) ->
 pub(super) fn remove_programs_and_state(root: &Root, paths: &Paths) -> Result<()> {
     apply::prune(root, paths, &BTreeSet::from([own_digest()?]))?;
     Reserve::new(root, paths.install_dir()).remove();
+    backup::tidy_proof(root);
     empty(root, STATE)?;
     let edited = format!("{BOOT_CONFIG}.edited");
     [NETWORK_ENV, FETCH_SCRIPT, &edited, BOOT_CONFIG].into_iter().try_for_each(|path| root.remove(path))?;

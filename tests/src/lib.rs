@@ -7,6 +7,7 @@
 
 mod cloud;
 mod cluster;
+mod damage;
 mod host;
 mod lab;
 mod operator;
@@ -18,6 +19,7 @@ pub use cloud::{
     Account, Cloud, CloudOptions, Credentials, IMAGE, NETWORK, PASSWORD, Reply, SecureFront, Server, Service,
 };
 pub use cluster::{CLUSTER, COREDNS, Cluster, Deployment, Node, SharedCluster, Source, lab_settings, merge};
+pub use damage::flip_bits_in_etcd;
 pub use host::Host;
 pub use lab::{GATEWAY, Lab};
 pub use operator::{Operator, keelson_binary};

@@ -1,20 +1,14 @@
 //! `keelson etcd`
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
-
 use serde_json::json;
 
-use super::Output;
 use super::confirm::confirm;
 use super::table::table;
-use crate::backup::{self, Backup, Shelf, Spool};
-use crate::base::{Error, Result, Secret, text};
-use crate::etcd::{self, Etcd, MemberState, Origin, Restore};
-use crate::host::Root;
-use crate::net::Body;
-use crate::node::{Access, Goal, Known, Run, Sessions, check_saved, sealing_keys};
-use crate::state::sealing;
+use super::{Output, restore};
+use crate::backup::{self, Backup, Shelf};
+use crate::base::{Error, Result, text};
+use crate::etcd::{self, Etcd, MemberState};
+use crate::node::{Known, Sessions, check_saved};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -40,26 +34,7 @@ pub enum Command {
         yes: bool,
     },
     /// Replace the whole cluster's data, from a backup or from this master's volume
-    Restore(RestoreArgs),
-}
-
-#[derive(clap::Args)]
-pub struct RestoreArgs {
-    /// A name that `backups` lists, `latest`, or the path of a sealed or plain snapshot, such as ./FILE
-    #[arg(required_unless_present = "from_volume")]
-    backup: Option<String>,
-    /// Go on from this master's own data, when the other members are lost
-    #[arg(long, conflicts_with_all = ["backup", "key"])]
-    from_volume: bool,
-    /// cluster.recovery, for a backup from before this master's sealing key
-    #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
-    /// Do not ask
-    #[arg(long, short)]
-    yes: bool,
-    /// How long to wait for this master to be ready again
-    #[arg(long, default_value = "10m", value_parser = super::up::parse_timeout)]
-    timeout: Duration,
+    Restore(restore::Args),
 }
 
 pub async fn run(command: Command, output: Output) -> Result<()> {
@@ -98,7 +73,7 @@ pub async fn run(command: Command, output: Output) -> Result<()> {
         Command::DeleteBackup { backups, yes } => {
             delete_backups(&shelf()?, &desired.boot.cluster, &backups, yes, output).await
         }
-        Command::Restore(args) => restore(root, &known, &sessions, args, output).await,
+        Command::Restore(args) => restore::run(root, &known, &sessions, args, output).await,
     }
 }
 
@@ -134,90 +109,6 @@ async fn delete_backups(shelf: &Shelf, cluster: &str, typed: &[String], yes: boo
         shelf.delete(name).await?;
     }
     output.print(&json!({"deleted": names}), || names.iter().map(|name| format!("deleted {name}\n")).collect())
-}
-
-async fn restore(root: &Root, known: &Known, sessions: &Sessions, args: RestoreArgs, output: Output) -> Result<()> {
-    let access = known.access(sessions)?;
-    let restore = Restore::new(root, known, &access)?;
-    let mut keys = sealing_keys(root, &known.desired.boot);
-    keys.extend(args.key.as_deref().map(sealing::read_keys).transpose()?.unwrap_or_default());
-    let source = match &args.backup {
-        Some(name) => Some(Source::find(root, known, &access, name).await?),
-        None => None,
-    };
-    let (cluster, from) =
-        (&known.desired.boot.cluster, source.as_ref().map_or("this master's volume".into(), Source::describe));
-    if !args.yes {
-        let consequences = format!(
-            "This stops etcd and the API server on every master of {cluster}, and goes on from {from}.\n\
-             All that is not in there is lost to the cluster. Each volume keeps its former data, renamed."
-        );
-        confirm("restore", &consequences, cluster)?;
-    }
-
-    let restored = match source {
-        Some(source) => restore.carry_out(Origin::Snapshot(&source.open(root, &keys).await?.path())).await?,
-        None => restore.carry_out(Origin::Volume).await?,
-    };
-    if !restored.silent.is_empty() {
-        tracing::warn!(
-            "no answer from the members {}: if their machines still run, stop them",
-            restored.silent.join(", ")
-        );
-    }
-    let ready = Run::of_node(Goal::Repair, root, false, sessions).within(args.timeout).await;
-    if etcd::own_epoch(root) != restored.epoch || etcd::is_superseded(root) {
-        return Err(Error::lasting(
-            "another master has restored etcd meanwhile, and the cluster goes on from that one",
-        )
-        .fix("if that is the wrong data, restore again, on one master only"));
-    }
-    ready.map_err(|error| error.context("the data is restored, but this master is not ready yet"))?;
-    let mut result = json!(restored);
-    result["from"] = from.clone().into();
-    output.print(&result, || {
-        let former = restored.former_data.iter().map(|place| format!("the former data is in {place}\n"));
-        let headline =
-            format!("restored member {} from {from}; the other masters join it by themselves\n", restored.member);
-        [headline].into_iter().chain(former).collect()
-    })
-}
-
-enum Source {
-    Listed(Shelf, Box<Backup>),
-    File(PathBuf),
-}
-
-impl Source {
-    async fn find(root: &Root, known: &Known, access: &Access, name: &str) -> Result<Self> {
-        if name.contains('/') {
-            return Self::read_file(name.as_ref()).await.map(|_| Self::File(name.into()));
-        }
-        let shelf = Shelf::open(root, &known.desired, access)?;
-        let backup = shelf.find(name).await?;
-        Ok(Self::Listed(shelf, Box::new(backup)))
-    }
-
-    fn describe(&self) -> String {
-        match self {
-            Self::Listed(_, backup) => format!("the backup {}", backup.name),
-            Self::File(path) => format!("the file {}", path.display()),
-        }
-    }
-
-    async fn open(self, root: &Root, keys: &[Secret]) -> Result<Spool> {
-        let (body, hash) = match &self {
-            Self::Listed(shelf, backup) => (shelf.read(backup).await?, Some(backup.sha256)),
-            Self::File(path) => (Self::read_file(path).await?, None),
-        };
-        let spool = Spool::new(root, body.total.unwrap_or(0))?;
-        backup::unseal(body, keys, hash, &spool).await.map(|()| spool)
-    }
-
-    async fn read_file(path: &Path) -> Result<Body> {
-        let missing = || Error::invalid(format!("there is no file {}", path.display())).fix("check its name");
-        Body::from_file(path, 0).await?.ok_or_else(missing)
-    }
 }
 
 fn member_row(member: &MemberState) -> [String; 7] {

@@ -19,6 +19,7 @@ mod output;
 mod publication;
 mod publish;
 mod reset;
+mod restore;
 mod revisions;
 mod rollout;
 mod rotate;

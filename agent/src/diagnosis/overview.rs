@@ -8,6 +8,7 @@ use time::OffsetDateTime;
 
 use crate::backup::LastBackup;
 use crate::base::{Digest, Error, Result, timestamp_of};
+use crate::etcd::Damage;
 use crate::host::systemd::{self, UnitState};
 use crate::host::{Root, Saved};
 use crate::node::{Drift, EtcdMember, Members, Outage, Scrubber, State, Status, Troubles, Vitals, check_saved};
@@ -172,6 +173,11 @@ impl Overview {
 /// A restart is no failure, whoever asked for it. The update itself judges a service that crashes during one.
 async fn why_down(root: &Root, name: &str, state: &UnitState) -> Error {
     let see = format!("see `journalctl -u {name}`");
+    if name == "etcd"
+        && let Some(damage) = Damage::behind_crashes().await
+    {
+        return damage.explain();
+    }
     let is_restarting = matches!(state.active.as_str(), "activating" | "deactivating" | "reloading")
         && state.restarts < CRASHES_IN_A_LOOP
         && state.stopped.is_some_and(|ago| ago < LONGEST_RESTART);

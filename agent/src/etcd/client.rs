@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -19,6 +20,7 @@ use crate::pki::{CaName, Profile, tls};
 /// A member with no quorum, or a machine that is gone, answers nothing, so a survey may take this long.
 pub(super) const READ_LIMIT: Duration = Duration::from_secs(3);
 const CHANGE_LIMIT: Duration = Duration::from_secs(10);
+const HASH_LIMIT: Duration = Duration::from_secs(30);
 const MAINTENANCE_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
@@ -38,6 +40,30 @@ pub(crate) struct Status {
     pub size_in_use: u64,
     /// The cluster takes no writes, because some member has reached its quota.
     pub is_out_of_space: bool,
+    /// The cluster serves nothing, because a check of etcd's own has found members that differ.
+    pub is_corrupt: bool,
+}
+
+/// Of the history from the last compaction up to some revision.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Hash {
+    pub compacted: u64,
+    pub value: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Alarm {
+    NoSpace,
+    Corrupt,
+}
+
+impl Alarm {
+    fn name(self) -> &'static str {
+        match self {
+            Self::NoSpace => "NOSPACE",
+            Self::Corrupt => "CORRUPT",
+        }
+    }
 }
 
 impl Etcd {
@@ -69,6 +95,7 @@ impl Etcd {
 
     pub async fn status(&self) -> Result<Status> {
         let status = self.call("maintenance/status", json!({}), READ_LIMIT).await?;
+        let has = |alarm: Alarm| list(&status["errors"]).filter_map(Value::as_str).any(|e| e.contains(alarm.name()));
         Ok(Status {
             ids: ids(&status),
             leader: number(&status["leader"]),
@@ -77,7 +104,8 @@ impl Etcd {
             revision: number(&status["header"]["revision"]),
             size: number(&status["dbSize"]),
             size_in_use: number(&status["dbSizeInUse"]),
-            is_out_of_space: list(&status["errors"]).filter_map(Value::as_str).any(|error| error.contains("NOSPACE")),
+            is_out_of_space: has(Alarm::NoSpace),
+            is_corrupt: has(Alarm::Corrupt),
         })
     }
 
@@ -140,11 +168,16 @@ impl Etcd {
         self.call("maintenance/defragment", json!({}), MAINTENANCE_LIMIT).await.map(drop)
     }
 
-    /// Leaves any other alarm, such as that of corruption, as it is.
-    pub async fn disarm_space_alarms(&self) -> Result<()> {
+    pub(super) async fn hash(&self, revision: u64) -> Result<Hash> {
+        let answer = self.call("maintenance/hashkv", json!({"revision": revision.to_string()}), HASH_LIMIT).await?;
+        Ok(Hash { compacted: number(&answer["compact_revision"]), value: answer["hash"].as_u64().unwrap_or(0) })
+    }
+
+    /// For every member that has raised it.
+    pub(super) async fn disarm(&self, kind: Alarm) -> Result<()> {
         let raised = self.call("maintenance/alarm", json!({"action": "GET"}), CHANGE_LIMIT).await?;
-        for alarm in list(&raised["alarms"]).filter(|alarm| alarm["alarm"] == "NOSPACE") {
-            let request = json!({"action": "DEACTIVATE", "memberID": alarm["memberID"], "alarm": "NOSPACE"});
+        for alarm in list(&raised["alarms"]).filter(|alarm| alarm["alarm"] == kind.name()) {
+            let request = json!({"action": "DEACTIVATE", "memberID": alarm["memberID"], "alarm": kind.name()});
             self.call("maintenance/alarm", request, CHANGE_LIMIT).await?;
         }
         Ok(())

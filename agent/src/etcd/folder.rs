@@ -12,6 +12,12 @@ use crate::plan::paths::{ETCD_CLEARED, ETCD_DATA, ETCD_ENV, ETCD_VOTER, STATE};
 use crate::spec::Cluster;
 use crate::volume;
 
+pub(super) const DATABASE: &str = "/var/lib/etcd/member/snap/db";
+/// The time follows it.
+pub(super) const SET_ASIDE: &str = "member.before-";
+/// etcd allocates two files of 64 MB when it starts.
+const ROOM_FOR_LOGS: u64 = 160 << 20;
+
 #[derive(Clone, Copy)]
 pub(super) struct Folder<'a> {
     pub root: &'a Root,
@@ -22,15 +28,30 @@ impl Folder<'_> {
     pub fn holding(self, seat: &Seat) -> Result<Holding> {
         let record = VolumeRecord::load(self.root)?;
         // A database without its log, such as one copied in by hand, is somebody's data too.
-        let has_stray_database = record.is_none() && self.root.follow(format!("{ETCD_DATA}/member/snap/db")).exists();
+        let has_stray_database = record.is_none() && self.root.follow(DATABASE).exists();
+        let phase = record.as_ref().map(|record| record.phase);
+        let is_removed = phase == Some(Phase::Removed);
         Ok(Holding {
-            phase: record.as_ref().map(|record| record.phase),
+            phase,
             epoch: record.as_ref().map_or(1, |record| record.epoch),
             ids: record.and_then(|record| record.ids),
             has_data: self.has_data()? || has_stray_database,
             has_served: seat.has_served,
             lacks_disk: self.lacks_disk(seat),
+            is_cramped: is_removed && self.is_cramped(),
+            recent_copies: if is_removed { self.recent_copies() } else { 0 },
         })
+    }
+
+    fn is_cramped(self) -> bool {
+        let database = std::fs::metadata(self.root.follow(DATABASE)).map_or(0, |found| found.len());
+        self.root.free_space(ETCD_DATA) < database + ROOM_FOR_LOGS
+    }
+
+    fn recent_copies(self) -> usize {
+        let names = self.root.names_in(ETCD_DATA);
+        let times = names.iter().filter_map(|name| name.strip_prefix(SET_ASIDE)?.parse::<u64>().ok());
+        times.filter(|time| unix_seconds().abs_diff(*time) < 24 * 60 * 60).count()
     }
 
     /// etcd's own test is for a write-ahead log. A failure to look is never taken for a no.
@@ -91,7 +112,7 @@ impl Folder<'_> {
 
     /// Returns where it went, if there was anything. Even with no log, an old database would mislead etcd.
     pub fn set_aside(self) -> Result<Option<String>> {
-        let (from, to) = (format!("{ETCD_DATA}/member"), format!("{ETCD_DATA}/member.before-{}", unix_seconds()));
+        let (from, to) = (format!("{ETCD_DATA}/member"), format!("{ETCD_DATA}/{SET_ASIDE}{}", unix_seconds()));
         match std::fs::rename(self.root.locate(&from), self.root.locate(&to)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
             outcome => outcome.map(|()| Some(to)).at("rename", from),

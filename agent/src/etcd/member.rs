@@ -5,15 +5,17 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::client::Etcd;
+use super::damage::{self, Damage};
 use super::epoch::{Heard, Inquiry};
 use super::folder::{Folder, peer_url};
 use super::founded::Founded;
 use super::record::{Ids, Phase, Seat, VolumeRecord};
 use super::refusal::Refusal;
 use super::roster::Entry;
-use super::rules::{self, Act, Evidence, Running, Start, Verdict};
+use super::rules::{self, Act, Evidence, Past, Running, Start, Verdict};
 use super::survey::survey;
 use crate::apply::{Change, Report};
+use crate::backup::Shelf;
 use crate::base::{Error, Kind, Result};
 use crate::host::{Root, Saved};
 use crate::identity::Identity;
@@ -88,20 +90,33 @@ impl<'a> Member<'a> {
 
     /// One look at an etcd that has been started, which promotes a learner that has caught up.
     pub async fn settle(&self) -> Result<()> {
-        let running = match self.etcd.status().await {
+        let (running, damage) = match self.etcd.status().await {
             Ok(status) => {
-                Some(Running { ids: status.ids, serves: !status.is_learner && self.etcd.read().await.is_ok() })
+                let serves = !status.is_learner && self.etcd.read().await.is_ok();
+                let has_peers = self.desired.revision.spec.etcd.members.len() > 1;
+                let is_outvoted =
+                    has_peers && (serves || status.is_corrupt) && damage::is_outvoted(&self.etcd, status.ids).await;
+                if status.is_corrupt && !is_outvoted {
+                    damage::disarm_if_sound(self.root, &self.etcd).await?;
+                }
+                (Some(Running { ids: status.ids, serves }), is_outvoted.then_some(Damage::Outvoted))
             }
-            Err(_) => None,
+            // A founder that has yet to answer has no data that could be damaged, and its boot is not held up.
+            Err(_) if self.record()?.phase == Phase::Founding => (None, None),
+            Err(_) => (None, Damage::behind_crashes().await),
         };
-        self.follow(|evidence| rules::after_start(evidence, running)).await
+        self.follow(|evidence| rules::after_start(evidence, running, damage)).await?;
+        if let Some(damage) = damage {
+            self.report.warn(format!("{}; it is set aside, and this member joins anew", damage.describe()));
+        }
+        Ok(())
     }
 
     /// Once it has settled: fails if that was as a former member, which the next attempt deals with.
     pub async fn confirm(&self) -> Result<()> {
         let record = self.record()?;
         if record.phase == Phase::Removed {
-            return Err(Error::passing(format!("the member {} has been removed from etcd", record.member)));
+            return Err(Error::passing(format!("the member {} is not part of etcd any more", record.member)));
         }
         if let Some(store) = &self.access.store
             && let Ok(Some(warning)) =
@@ -175,7 +190,7 @@ impl<'a> Member<'a> {
             let (name, members, holding) = (&seat.member, &spec.etcd.members, self.folder().holding(&seat)?);
             let epoch = Heard::with(self.root, [])?;
             let mut evidence =
-                Evidence { name, members, sequence, holding, epoch, survey: None, store_says_founded: None };
+                Evidence { name, members, sequence, holding, epoch, survey: None, past: None, is_split: None };
             let (acts, is_last) = loop {
                 match rule(&evidence) {
                     Verdict::Survey => {
@@ -183,7 +198,18 @@ impl<'a> Member<'a> {
                         evidence.epoch = Heard::with(self.root, survey.peers.iter().map(|peer| peer.epoch))?;
                         evidence.survey = Some(survey);
                     }
-                    Verdict::AskStore => evidence.store_says_founded = Some(self.store_says_founded().await?),
+                    Verdict::AskStore => {
+                        let past = self.past().await;
+                        evidence.past =
+                            Some(past.map_err(|e| e.context("cannot tell whether this cluster has had an etcd"))?);
+                    }
+                    Verdict::Compare => {
+                        let roster = evidence.survey.as_ref().and_then(|survey| survey.roster.as_ref());
+                        evidence.is_split = Some(match roster {
+                            Some(roster) => damage::is_split(&self.etcd, roster).await,
+                            None => true,
+                        });
+                    }
                     Verdict::Refuse(refusal) => return Err(refusal.explain(spec, name)),
                     Verdict::Continue(acts) => break (acts, false),
                     Verdict::Finish(acts) => break (acts, true),
@@ -305,11 +331,17 @@ impl<'a> Member<'a> {
         seat.save(self.root)
     }
 
-    /// A read-only store can hold no such record, so there the volumes and the peers decide alone.
-    async fn store_says_founded(&self) -> Result<bool> {
-        let Some(store) = self.access.store.as_ref().filter(|store| store.is_writable()) else { return Ok(false) };
-        let found = store.size(Founded::KEY).await;
-        Ok(found.map_err(|error| error.context("cannot tell whether this cluster has had an etcd"))?.is_some())
+    async fn past(&self) -> Result<Past> {
+        if let Some(store) = &self.access.store {
+            match store.size(Founded::KEY).await {
+                Ok(Some(_)) => return Ok(Past::Founded),
+                // A public bucket refuses to say that a key is missing.
+                Err(error) if store.is_writable() || error.is_passing() => return Err(error),
+                Ok(None) | Err(_) => {}
+            }
+        }
+        let backup = Shelf::open(self.root, self.desired, self.access)?.shows_a_founding().await?;
+        Ok(backup.map_or(Past::Nothing, Past::BackedUp))
     }
 
     /// Above that of its revision on a node that has gone back after a failed update.

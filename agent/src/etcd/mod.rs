@@ -1,15 +1,17 @@
 //! This master's etcd member. A member is its volume, not its VM.
 //!
 //! ```text
-//! folder, survey --evidence--> rules --acts--> member
+//! folder, survey, damage --evidence--> rules --acts--> member
 //! ```
 //!
 //! `rules` and `roster` decide and do no I/O, so `simulation` can run them through thousands of crashes.
 
 mod client;
+mod damage;
 mod epoch;
 mod folder;
 mod founded;
+mod last_write;
 mod member;
 mod record;
 mod refusal;
@@ -23,6 +25,7 @@ pub mod upkeep;
 mod witness;
 
 pub(crate) use client::Etcd;
+pub use damage::{Damage, until_damaged};
 pub use epoch::{heed_restores, is_superseded, own_epoch};
 pub use folder::{holds_others_data, published_seat};
 pub use member::Member;

@@ -34,7 +34,7 @@ pub(super) enum Phase {
     Joining,
     /// It has served. From now on, missing data is lost data.
     Member,
-    /// A quorum has said that it is no member any more, or a restore has come after it. etcd never starts from this data.
+    /// It is no member any more, its data is damaged, or a restore has come after it. etcd never starts from this data.
     Removed,
 }
 

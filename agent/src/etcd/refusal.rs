@@ -1,6 +1,9 @@
 //! Why a member waits or must not start, in words for the console.
 
+use super::damage::Damage;
+use super::folder::SET_ASIDE;
 use super::founded::Founded;
+use super::rules::MOST_COPIES_A_DAY;
 use super::{CLIENT_PORT, PEER_PORT};
 use crate::base::Error;
 use crate::plan::paths::ETCD_DATA;
@@ -17,6 +20,14 @@ pub(super) enum Refusal {
     DataAbsent,
     /// Blank volumes, in a cluster that has had an etcd.
     AlreadyFounded,
+    /// The same, as the backup of this name shows.
+    BackedUp(String),
+    /// The other members cannot carry on without this one.
+    Damaged(Damage),
+    /// They can, but differ among themselves.
+    DamagedAndSplit(Damage),
+    NoRoom,
+    KeepsBreaking,
     /// The data is of one founding, and the members that run are of another.
     OtherCluster,
     /// No master that runs the cluster has answered, or one has yet to hear of a restore.
@@ -71,9 +82,26 @@ impl Refusal {
             Self::AlreadyFounded => {
                 Error::lasting(format!("{ETCD_DATA} is blank, but the store says that this cluster has had an etcd"))
                     .fix(format!(
-                        "give this master the volume with the data, or run `keelson etcd restore`; to start an empty cluster instead, delete {} from the store",
+                        "give this master the volume with the data, or run `keelson etcd restore`; to start an empty cluster instead, move {} and the backups out of the store",
                         Founded::KEY
                     ))
+            }
+            Self::BackedUp(name) => {
+                Error::lasting(format!("{ETCD_DATA} is blank, but this cluster has had an etcd, as the backup {name} shows"))
+                    .fix("give this master the volume with the data, or run `keelson etcd restore latest`; to start an empty cluster instead, move the backups elsewhere")
+            }
+            Self::Damaged(damage) if spec.etcd.members == [own] => damage.explain_alone(),
+            Self::Damaged(damage) => Error::passing(format!("{}, and the other members have no quorum", damage.describe()))
+                .fix(format!("bring them up, and {own} rejoins by itself; {RESTORE}")),
+            Self::DamagedAndSplit(damage) => {
+                Error::lasting(format!("{}, and the other members differ from each other", damage.describe()))
+                    .fix("bring up those that are down; if none is, run `keelson etcd restore NAME` with a backup")
+            }
+            Self::NoRoom => Error::lasting(format!("{own} must join etcd anew, but {ETCD_DATA} has no room beside its old data"))
+                .fix(format!("grow the volume, or move older copies, {SET_ASIDE}*, elsewhere")),
+            Self::KeepsBreaking => {
+                Error::lasting(format!("the data of {own} has been set aside {MOST_COPIES_A_DAY} times within a day"))
+                    .fix(format!("check this machine's memory and its volume; to try again, move {ETCD_DATA}/{SET_ASIDE}* elsewhere"))
             }
             Self::OtherCluster => {
                 Error::lasting(format!("the data in {ETCD_DATA} is of another etcd cluster than the other masters run"))

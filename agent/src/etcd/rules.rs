@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::damage::Damage;
 use super::record::{Ids, Phase};
 use super::refusal::Refusal;
 use super::roster::Roster;
@@ -18,9 +19,20 @@ pub(super) struct Evidence<'a> {
     pub holding: Holding,
     /// The newest that this master has heard of.
     pub epoch: u64,
-    /// These two are `None` until a verdict asks for them, so a reboot needs neither.
+    /// These three are `None` until a verdict asks for them, so a reboot needs none.
     pub survey: Option<Survey>,
-    pub store_says_founded: Option<bool>,
+    pub past: Option<Past>,
+    /// The members that answer hold different data, and no majority tells which is right.
+    pub is_split: Option<bool>,
+}
+
+/// What the stores show of an earlier etcd of this cluster.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Past {
+    Nothing,
+    Founded,
+    /// The record of the founding is gone, but there is a backup of this name.
+    BackedUp(String),
 }
 
 /// What this master's own disks show.
@@ -35,7 +47,14 @@ pub(super) struct Holding {
     pub has_served: bool,
     /// The folder is an empty mount point, whose disk may yet come.
     pub lacks_disk: bool,
+    /// The volume has no room for a second copy of the data.
+    pub is_cramped: bool,
+    /// How often data has been set aside within a day.
+    pub recent_copies: usize,
 }
+
+/// More than this points to the disk or the memory, which joining again does not mend.
+pub(super) const MOST_COPIES_A_DAY: usize = 5;
 
 impl Holding {
     pub fn is_blank(&self) -> bool {
@@ -62,6 +81,9 @@ pub(super) struct Testimony {
     pub members: Vec<String>,
     pub sequence: u64,
     pub epoch: u64,
+    /// Its data has at least this one.
+    #[serde(default)]
+    pub revision: u64,
 }
 
 /// What this master's own etcd says, when it answers.
@@ -106,6 +128,7 @@ pub(super) enum Start {
 pub(super) enum Verdict {
     Survey,
     AskStore,
+    Compare,
     /// Do these in order, and then decide again.
     Continue(Vec<Act>),
     /// Do these in order, and the stage is over.
@@ -163,11 +186,12 @@ pub(super) fn before_start(evidence: &Evidence<'_>) -> Verdict {
 }
 
 fn join(evidence: &Evidence<'_>, roster: &Roster, listed: &[String]) -> Verdict {
-    let Holding { phase, ids, has_data, .. } = evidence.holding;
+    let Holding { phase, ids, has_data, is_cramped, recent_copies, .. } = evidence.holding;
     if has_data && ids.is_some_and(|ids| ids.cluster != roster.cluster) {
         return Verdict::Refuse(Refusal::OtherCluster);
     }
     let is_joining = phase == Some(Phase::Joining);
+    let rejoins = has_data && ids.is_some();
     let namesake = roster.named(evidence.name);
     match namesake {
         // Any other learner of this name may have acknowledged entries that this volume lacks.
@@ -177,6 +201,8 @@ fn join(evidence: &Evidence<'_>, roster: &Roster, listed: &[String]) -> Verdict 
         Some(entry) if !roster.can_spare(entry, listed) => {
             Verdict::Refuse(Refusal::Indispensable { member: entry.name.clone(), silent: roster.silent_voters() })
         }
+        _ if rejoins && is_cramped => Verdict::Refuse(Refusal::NoRoom),
+        _ if rejoins && recent_copies >= MOST_COPIES_A_DAY => Verdict::Refuse(Refusal::KeepsBreaking),
         _ if !is_joining || ids.is_some() => {
             Verdict::Continue(vec![Act::Halt, Act::SetAside, Act::Note(Phase::Joining, None)])
         }
@@ -225,18 +251,22 @@ fn found(evidence: &Evidence<'_>, peers: &[Testimony]) -> Verdict {
     if first != evidence.name {
         return Verdict::Refuse(Refusal::NotFirst(first.into()));
     }
-    match evidence.store_says_founded {
+    match &evidence.past {
         None => Verdict::AskStore,
-        Some(true) => Verdict::Refuse(Refusal::AlreadyFounded),
-        Some(false) => Verdict::Finish(vec![Act::Note(Phase::Founding, None), Act::Allow(Start::Found)]),
+        Some(Past::Founded) => Verdict::Refuse(Refusal::AlreadyFounded),
+        Some(Past::BackedUp(name)) => Verdict::Refuse(Refusal::BackedUp(name.clone())),
+        Some(Past::Nothing) => Verdict::Finish(vec![Act::Note(Phase::Founding, None), Act::Allow(Start::Found)]),
     }
 }
 
 /// The second stage, once etcd has been started. It finishes with a voter that serves, or with `Phase::Removed`.
-pub(super) fn after_start(evidence: &Evidence<'_>, running: Option<Running>) -> Verdict {
+pub(super) fn after_start(evidence: &Evidence<'_>, running: Option<Running>, damage: Option<Damage>) -> Verdict {
     let Holding { phase, ids, has_data, .. } = evidence.holding;
     if evidence.is_superseded() {
         return Verdict::Finish(vec![Act::Halt, Act::Note(Phase::Removed, None)]);
+    }
+    if let Some(damage) = damage {
+        return leave_damaged(evidence, damage);
     }
     if let Some(Running { ids, serves: true }) = running {
         let recording = (phase != Some(Phase::Member)).then_some(Act::RecordFounding);
@@ -261,6 +291,26 @@ pub(super) fn after_start(evidence: &Evidence<'_>, running: Option<Running>) -> 
         // A learner promotes itself, which shows that it is there to vote.
         Some(entry) if entry.is_learner && running.is_some() => Verdict::Continue(vec![Act::Promote(entry.id)]),
         _ => Verdict::Refuse(if running.is_some() { Refusal::Minority } else { Refusal::NotRunning }),
+    }
+}
+
+/// A damaged member leaves only while the others can carry on without it, and have one truth for it to copy.
+/// The first stage then sets its data aside, and joins anew.
+fn leave_damaged(evidence: &Evidence<'_>, damage: Damage) -> Verdict {
+    let Some(survey) = &evidence.survey else { return Verdict::Survey };
+    let Some((roster, ids)) = survey.roster.as_ref().zip(evidence.holding.ids) else {
+        return Verdict::Refuse(Refusal::Damaged(damage));
+    };
+    if ids.cluster != roster.cluster {
+        return Verdict::Refuse(Refusal::OtherCluster);
+    }
+    if roster.with_id(ids.member).is_some_and(|own| !roster.can_spare(own, evidence.newest_members(survey))) {
+        return Verdict::Refuse(Refusal::Damaged(damage));
+    }
+    match evidence.is_split {
+        None => Verdict::Compare,
+        Some(true) => Verdict::Refuse(Refusal::DamagedAndSplit(damage)),
+        Some(false) => Verdict::Finish(vec![Act::Note(Phase::Removed, Some(ids)), Act::Halt]),
     }
 }
 
@@ -296,9 +346,10 @@ mod tests {
         let mut founded = 0;
         for phase in [None, Some(Phase::Founding), Some(Phase::Joining), Some(Phase::Member), Some(Phase::Removed)] {
             for bits in 0..8 {
-                for store_says_founded in [None, Some(false), Some(true)] {
+                for past in [None, Some(Past::Nothing), Some(Past::Founded), Some(Past::BackedUp(String::new()))] {
                     let [has_data, has_served, lacks_disk] = [1, 2, 4].map(|bit| bits & bit != 0);
-                    let holding = Holding { phase, ids: None, epoch: 1, has_data, has_served, lacks_disk };
+                    let holding =
+                        Holding { phase, ids: None, epoch: 1, has_data, has_served, lacks_disk, ..Holding::default() };
                     let survey = Some(Survey::default());
                     let evidence = Evidence {
                         name: "a",
@@ -307,13 +358,14 @@ mod tests {
                         epoch: 1,
                         holding,
                         survey,
-                        store_says_founded,
+                        past,
+                        is_split: None,
                     };
                     let verdict = before_start(&evidence);
                     if matches!(&verdict, Verdict::Finish(acts) if acts.contains(&Act::Allow(Start::Found))) {
                         founded += 1;
                         assert!(bits == 0 && matches!(phase, None | Some(Phase::Founding)), "{evidence:?}");
-                        assert_eq!(store_says_founded, Some(false));
+                        assert_eq!(evidence.past, Some(Past::Nothing));
                     } else if has_data && phase.is_some_and(|phase| phase != Phase::Removed) {
                         let unasked = Evidence { survey: None, ..evidence };
                         assert_eq!(before_start(&unasked), Verdict::Finish(vec![Act::Allow(Start::Resume)]));
@@ -336,14 +388,15 @@ mod tests {
             epoch: 2,
             holding,
             survey,
-            store_says_founded: None,
+            past: None,
+            is_split: None,
         };
         let halting = vec![Act::Halt, Act::Note(Phase::Removed, None)];
         for phase in [Phase::Founding, Phase::Joining, Phase::Member, Phase::Removed] {
             let old = evidence(Holding { phase: Some(phase), epoch: 1, has_data: true, ..Holding::default() }, None);
             assert_eq!(before_start(&old), Verdict::Continue(halting.clone()));
             let serving = Running { ids: Ids { cluster: 1, member: 1 }, serves: true };
-            assert_eq!(after_start(&old, Some(serving)), Verdict::Finish(halting.clone()));
+            assert_eq!(after_start(&old, Some(serving), None), Verdict::Finish(halting.clone()));
         }
 
         let peer = |epoch: &u64| Testimony {
@@ -354,6 +407,7 @@ mod tests {
             members: members.to_vec(),
             sequence: 1,
             epoch: *epoch,
+            revision: 0,
         };
         for (epochs, may_join) in [(&[][..], false), (&[1], false), (&[2, 1], false), (&[2], true)] {
             let roster = Some(Roster { cluster: 1, entries: Vec::new() });

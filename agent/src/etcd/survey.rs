@@ -115,6 +115,7 @@ pub async fn list_members(root: &Root, desired: &Desired, identity: &Identity) -
                 None => "unreachable",
                 Some(_) if entry.is_learner => "learning",
                 Some(_) if !entry.is_live => "no-quorum",
+                Some(status) if status.is_corrupt => "corrupt",
                 Some(status) if status.is_out_of_space => "no-space",
                 Some(_) => "healthy",
             },

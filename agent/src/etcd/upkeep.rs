@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use super::client::{Etcd, Status};
+use super::client::{Alarm, Etcd, Status};
 use super::founded::Founded;
 use super::record::{Phase, VolumeRecord};
 use super::roster::Entry;
@@ -96,7 +96,7 @@ impl Keeper<'_> {
             Chore::None => Ok(()),
             Chore::Defragment => self.defragment(&own).await,
             Chore::Disarm => {
-                self.etcd.disarm_space_alarms().await?;
+                self.etcd.disarm(Alarm::NoSpace).await?;
                 tracing::info!("etcd has room again, and its NOSPACE alarm is off");
                 Ok(())
             }
@@ -151,8 +151,17 @@ mod tests {
     fn chores(is_out_of_space: bool, sizes: &[(u64, u64)]) -> Vec<Chore> {
         let status = |(member, &(size, size_in_use)): (u64, &(u64, u64))| {
             let (ids, version) = (Ids { cluster: 1, member }, String::new());
-            let status =
-                Status { ids, leader: 0, is_learner: false, version, revision: 1, size, size_in_use, is_out_of_space };
+            let status = Status {
+                ids,
+                leader: 0,
+                is_learner: false,
+                version,
+                revision: 1,
+                size,
+                size_in_use,
+                is_out_of_space,
+                is_corrupt: false,
+            };
             (size > 0).then_some(status)
         };
         let voters: Vec<_> = (0..).zip(sizes).map(status).collect();

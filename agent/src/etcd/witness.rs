@@ -8,7 +8,9 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::client::READ_LIMIT;
+use super::epoch::Heard;
 use super::folder::Folder;
+use super::last_write::LastWrite;
 use super::record::Seat;
 use super::rules::Testimony;
 use crate::base::{Error, Result, random_bytes};
@@ -97,7 +99,9 @@ impl Witness {
             is_blank: holding.is_blank(),
             members: spec.etcd.members.clone(),
             sequence: self.desired.pointer.sequence,
-            epoch: super::own_epoch(root),
+            // With a new volume it runs nothing, and must not pass for a master that has yet to hear of a restore.
+            epoch: if holding.phase.is_some() { super::own_epoch(root) } else { Heard::with(root, [])? },
+            revision: LastWrite::of_volume(root).map_or(0, |last| last.revision),
         })
     }
 }

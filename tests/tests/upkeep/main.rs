@@ -4,6 +4,7 @@
 mod backups;
 mod broken;
 mod credentials;
+mod damage;
 mod diagnosis;
 mod duties;
 mod labels;

@@ -1,11 +1,13 @@
 //! Makes the node ready, and keeps it so.
 
 mod drift;
+mod etcd_data;
 mod renewal;
 
 use std::convert::Infallible;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::duties::Knowledge;
@@ -28,7 +30,11 @@ pub(super) async fn keep(root: &Root, sessions: &Sessions, knowledge: &Knowledge
         let pointer = Run::of_node(Goal::Boot, root, false, sessions).until_ready().await;
         tracing::info!("the node is ready, on revision {}", pointer.revision.short());
         Vitals::update(root, |vitals| vitals.ready_by = own_digest().ok());
+        let damaged = Notify::new();
+        let watch_data = || etcd_data::watch(root, knowledge.clone(), &damaged);
         tokio::select! {
+            () = damaged.notified() => {}
+            never = supervise(root, "the check of etcd's data", watch_data) => match never {},
             () = until_left_unready(root) => tracing::info!("taking over, since the node is not ready any more"),
             () = until_unreadable(root) => {}
             never = supervise(root, "the renewal of certificates", renew) => match never {},

@@ -12,6 +12,7 @@ use super::{Finding, Patient};
 use crate::base::Error;
 use crate::diagnosis::Overview;
 use crate::diagnosis::overview::is_down;
+use crate::etcd::Damage;
 use crate::host::{Root, mounts};
 use crate::node::{Drift, Run, Scrubber, State};
 use crate::plan::paths::{ETCD_DATA, KUBERNETES, STATE};
@@ -47,6 +48,12 @@ pub(super) async fn examine(patient: &Patient<'_>) -> Vec<Finding> {
 
 pub(super) async fn services(overview: &Overview, scrubber: &Scrubber) -> Vec<Finding> {
     let mut findings = Vec::new();
+    // The API server and its clients then crash too, and a repair mends none of them.
+    if overview.services.contains_key("etcd")
+        && let Some(damage) = Damage::behind_crashes().await
+    {
+        return vec![Finding::problem("service", damage.explain())];
+    }
     for (name, state) in &overview.services {
         let what = match state.has_crashed_within(RECENTLY) {
             true => format!("{name} has crashed, and its count of restarts is {}", state.restarts),

@@ -1,8 +1,12 @@
-//! Runs the rules through seeded schedules of kills, power cuts, partitions, lost volumes and edited member lists.
+//! Runs the rules through seeded schedules of kills, power cuts, partitions, lost and damaged volumes, edited member
+//! lists, restores, and a store that is read-only or loses its record.
 //!
-//! At every moment: no second cluster is founded, no act costs the quorum, no voter's data is set aside, and no
-//! API server is opened on a learner. Once the faults end, a cluster that has kept most of its volumes becomes whole.
+//! At every moment: no empty cluster is founded over data or backups, no founding prunes another's backups, no act costs
+//! the quorum, no restore from a volume overrules a quorum or newer data, no sound voter's data is set aside, and no API
+//! server is opened on a learner. Once the faults end, a cluster that has kept most of its volumes becomes whole.
 
+mod operator;
+mod store;
 mod world;
 
 use std::collections::HashSet;
@@ -10,8 +14,11 @@ use std::mem::{Discriminant, discriminant};
 
 use fastrand::Rng;
 
+use super::damage::Damage;
 use super::record::Phase;
-use super::rules::{self, Act, Evidence, Verdict};
+use super::restore::rules::Objection;
+use super::rules::{self, Act, Evidence, Past, Verdict};
+use store::Store;
 use world::{NAMES, Run, Stage, Volume, World};
 
 const SCHEDULES: u64 = 10_000;
@@ -23,6 +30,9 @@ const TICKS_TO_HEAL: u32 = 5000;
 enum Flaw {
     SilenceIsBlank,
     StoreIsIgnored,
+    BackupsAreIgnored,
+    FoundingsAreNotToldApart,
+    RestoreAsksNobody,
     ListsAreNotCompared,
     NoIntentIsNoted,
     EveryVoterSeemsLive,
@@ -35,7 +45,10 @@ struct Schedule {
     flaw: Option<Flaw>,
     has_faults: bool,
     volumes_to_lose: u32,
-    was_doomed: bool,
+    disasters: u32,
+    /// How many clusters there were when the last of them was doomed.
+    doomed: Option<usize>,
+    objections: HashSet<Discriminant<Objection>>,
     /// The kinds of act just before which a run was killed.
     killed_before: HashSet<Discriminant<Act>>,
 }
@@ -44,9 +57,26 @@ impl Schedule {
     fn new(seed: u64, flaw: Option<Flaw>) -> Self {
         let mut random = Rng::with_seed(seed);
         let revisions = vec![list([1, 3, 3, 5][random.usize(..4)])];
-        let world = World { revisions, store_is_writable: random.bool(), ..World::default() };
-        let (volumes_to_lose, killed_before) = (random.u32(..3), HashSet::new());
-        Self { world, random, flaw, has_faults: true, volumes_to_lose, was_doomed: false, killed_before }
+        let is_writable = random.bool();
+        let store = Store { is_writable, has_backups: is_writable || random.bool(), ..Store::default() };
+        let world = World { revisions, store, ..World::default() };
+        let (volumes_to_lose, disasters) = (random.u32(..4), random.u32(..3) / 2);
+        let (killed_before, objections) = (HashSet::new(), HashSet::new());
+        Self {
+            world,
+            random,
+            flaw,
+            has_faults: true,
+            volumes_to_lose,
+            disasters,
+            doomed: None,
+            objections,
+            killed_before,
+        }
+    }
+
+    fn is_doomed(&self) -> bool {
+        self.doomed == Some(self.world.clusters.len())
     }
 
     fn run(&mut self) -> Result<(), String> {
@@ -56,28 +86,49 @@ impl Schedule {
             if self.random.u32(..calm) == 0 {
                 self.fault();
             }
+            if self.random.u32(..8) == 0 {
+                self.chore()?;
+            }
             self.tick()?;
         }
         self.has_faults = false;
         self.world.faults += 1;
         self.world.masters.iter_mut().for_each(|master| master.side = false);
-        for _ in 0..if self.was_doomed { TICKS_WITH_FAULTS } else { TICKS_TO_HEAL } {
+        for _ in 0..if self.is_doomed() { TICKS_WITH_FAULTS } else { TICKS_TO_HEAL } {
             self.tick()?;
             if self.world.has_converged() {
                 return Ok(());
             }
         }
-        if self.was_doomed { Ok(()) } else { Err(format!("it never became whole: {:#?}", self.world)) }
+        if self.is_doomed() { Ok(()) } else { Err(format!("it never became whole: {:#?}", self.world)) }
+    }
+
+    /// What clients, the masters' duties and the operator do meanwhile.
+    fn chore(&mut self) -> Result<(), String> {
+        let (world, at) = (&mut self.world, self.random.usize(..NAMES.len()));
+        match self.random.u32(..20) {
+            0..6 => world.write(),
+            6..16 => world.take_backup(at, self.flaw == Some(Flaw::FoundingsAreNotToldApart))?,
+            16..18 => {
+                let objection = world.restore_volume(at, self.flaw != Some(Flaw::RestoreAsksNobody))?;
+                self.objections.extend(objection.as_ref().map(discriminant));
+            }
+            18 if world.is_doomed() => world.restore_backup(at),
+            19 if world.has_converged() => world.put_backups_back(),
+            _ => {}
+        }
+        Ok(())
     }
 
     fn fault(&mut self) {
         let (world, at) = (&mut self.world, self.random.usize(..NAMES.len()));
         let (is_whole, size) = (world.has_converged(), world.revisions.last().unwrap().len());
         // A blank member that is listed alone, and hears from no store or peer, cannot know of others that have yet to leave.
-        let is_shrinking_to_one = size == 1 && world.clusters.iter().any(|members| members.len() > 1);
+        let is_shrinking_to_one = size == 1 && world.clusters.iter().any(|cluster| cluster.members.len() > 1);
         let may_lose_volume = self.volumes_to_lose > 0 && !is_shrinking_to_one;
+        let has_backups = !world.store.backups.is_empty();
         let master = &mut world.masters[at];
-        match self.random.u32(..20) {
+        match self.random.u32(..26) {
             0..6 => {
                 self.killed_before.extend(master.run.acts.front().map(discriminant));
                 master.run = Run::default();
@@ -91,10 +142,28 @@ impl Schedule {
                 (master.volume, master.is_on, master.etcd_runs) = (Volume::default(), false, false);
                 master.run = Run::default();
                 // The machine may have gone with it.
-                master.has_served &= self.random.bool();
+                if self.random.bool() {
+                    (master.has_served, master.heard, master.backups) = (false, 0, Vec::new());
+                }
             }
-            17 => (world.store_has_record, world.store_should_know) = (false, false),
-            18.. => {
+            20..23 if may_lose_volume && master.volume.ids.is_some() && master.volume.phase == Some(Phase::Member) => {
+                self.volumes_to_lose -= 1;
+                let damage = [Damage::Database, Damage::Outvoted][self.random.usize(..2)];
+                master.volume.damage = Some(damage);
+                master.etcd_runs &= damage == Damage::Outvoted;
+            }
+            23.. if self.disasters > 0 && has_backups => {
+                self.disasters -= 1;
+                if self.random.bool() {
+                    world.lose_all()
+                } else {
+                    world.start_afresh()
+                }
+                world.store.record.take_if(|_| self.random.bool());
+                world.store.should_know &= world.store.record.is_some();
+            }
+            17 => (world.store.record, world.store.should_know) = (None, false),
+            18..20 => {
                 // Only a cluster that is whole is shrunk.
                 let mut members = list([1, 3, 5][self.random.usize(..3)].max(if is_whole { 1 } else { size }));
                 self.random.shuffle(&mut members);
@@ -128,10 +197,13 @@ impl Schedule {
                 master.sequence = newest;
             }
             master.run = Run { stage: Stage::BeforeStart, is_up, ..Run::default() };
+            self.world.hear(at, || !self.has_faults || self.random.u32(..10) > 0);
         } else {
             self.decide(at);
         }
-        self.was_doomed |= self.world.is_doomed();
+        if self.world.is_doomed() {
+            self.doomed = Some(self.world.clusters.len());
+        }
         Ok(())
     }
 
@@ -145,27 +217,38 @@ impl Schedule {
             members,
             sequence: sequence as u64,
             holding,
-            epoch: 1,
+            epoch: world.epoch(at),
             survey: None,
-            store_says_founded: None,
+            past: None,
+            is_split: None,
         };
         let mut arrives = || !self.has_faults || self.random.u32(..10) > 0;
         let (mut acts, next) = loop {
             let (verdict, next) = match stage {
                 Stage::BeforeStart => (rules::before_start(&evidence), Stage::AfterStart),
-                Stage::AfterStart if is_up => (rules::after_start(&evidence, world.running(at)), Stage::Shrink),
-                Stage::AfterStart => (rules::after_start(&evidence, world.running(at)), Stage::Idle),
+                Stage::AfterStart => {
+                    let next = if is_up { Stage::Shrink } else { Stage::Idle };
+                    (rules::after_start(&evidence, world.running(at), world.damage(at)), next)
+                }
                 _ if holding.phase == Some(Phase::Removed) => break (Vec::new(), Stage::Idle),
                 _ => (rules::shrink(&evidence), Stage::Idle),
             };
             match verdict {
                 Verdict::Survey => {
-                    evidence.survey = Some(world.survey(at, &mut arrives));
+                    let survey = world.survey(at, &mut arrives);
+                    evidence.epoch = survey.peers.iter().map(|peer| peer.epoch).fold(evidence.epoch, u64::max);
+                    evidence.survey = Some(survey);
                     bend(&mut evidence, world, flaw);
                 }
                 Verdict::AskStore if arrives() => {
-                    evidence.store_says_founded = Some(world.store_has_record && flaw != Some(Flaw::StoreIsIgnored));
+                    evidence.past = Some(match (flaw, world.past(at)) {
+                        (Some(Flaw::StoreIsIgnored), _) | (Some(Flaw::BackupsAreIgnored), Past::BackedUp(_)) => {
+                            Past::Nothing
+                        }
+                        (_, past) => past,
+                    });
                 }
+                Verdict::Compare => evidence.is_split = Some(world.is_split(at)),
                 Verdict::AskStore | Verdict::Refuse(_) => break (Vec::new(), Stage::Idle),
                 Verdict::Continue(acts) => break (acts, stage),
                 Verdict::Finish(acts) => break (acts, next),
@@ -178,6 +261,7 @@ impl Schedule {
             }
             _ => {}
         }
+        self.world.masters[at].heard = evidence.epoch;
         self.world.masters[at].run = Run { stage: next, is_up, acts: acts.into(), faults_seen: self.world.faults };
     }
 }
@@ -210,14 +294,24 @@ fn bend(evidence: &mut Evidence<'_>, world: &World, flaw: Option<Flaw>) {
 #[test]
 fn no_schedule_founds_a_second_cluster_or_costs_the_quorum() {
     let (mut killed_before, mut healed, mut rejoined) = (HashSet::new(), 0, 0);
+    let (mut objections, mut restored, mut set_aside, mut thinned) = (HashSet::new(), 0, 0, 0);
     for seed in 0..SCHEDULES {
         let mut schedule = Schedule::new(seed, None);
         schedule.run().unwrap_or_else(|broken| panic!("seed {seed}: {broken}"));
-        healed += u64::from(!schedule.was_doomed);
+        healed += u64::from(!schedule.is_doomed());
+        restored += schedule.world.restores_from_volumes;
+        set_aside += schedule.world.damaged_set_aside;
+        thinned += schedule.world.store.thinned_beside_others;
+        objections.extend(schedule.objections);
         rejoined += u64::from(schedule.world.last_id > schedule.world.revisions.last().unwrap().len() as u64);
         killed_before.extend(schedule.killed_before);
     }
     println!("{healed} of {SCHEDULES} schedules kept a majority and became whole; {rejoined} removed a member");
+    println!(
+        "{restored} restores from volumes, {set_aside} damaged members healed, {thinned} prunings beside another founding"
+    );
+    assert!(restored > 100 && set_aside > 100 && thinned > 100, "too few schedules get so far");
+    assert_eq!(objections.len(), 5, "a restore was refused for every kind of reason");
     assert_eq!(killed_before.len(), 10, "a run was killed before every kind of act");
     assert!(healed > SCHEDULES / 2 && rejoined > SCHEDULES / 10, "the schedules are too harsh or too mild");
 }
@@ -227,6 +321,10 @@ fn each_broken_rule_is_caught() {
     for (flaw, symptom) in [
         (Flaw::SilenceIsBlank, "second cluster"),
         (Flaw::StoreIsIgnored, "second cluster"),
+        (Flaw::BackupsAreIgnored, "second cluster"),
+        (Flaw::FoundingsAreNotToldApart, "another founding"),
+        (Flaw::RestoreAsksNobody, "overruled a quorum"),
+        (Flaw::RestoreAsksNobody, "overruled newer data"),
         (Flaw::ListsAreNotCompared, "second cluster"),
         (Flaw::NoIntentIsNoted, ""),
         (Flaw::EveryVoterSeemsLive, "cost the quorum"),

@@ -2,29 +2,35 @@
 //!
 //! The new data is whole before the old is touched, and the old is renamed, never deleted.
 
+mod provenance;
+pub(super) mod rules;
+
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::client::Etcd;
 use super::epoch::{Heard, Inquiry};
-use super::folder::{Folder, peer_url};
+use super::folder::{DATABASE, Folder, peer_url};
 use super::founded::Founded;
+use super::last_write::LastWrite;
 use super::record::{Phase, Seat};
 use super::{Member, survey};
 use crate::apply::Report;
-use crate::base::{Error, IoContext, Kind, Result, random_bytes, unix_seconds};
+use crate::backup::Shelf;
+use crate::base::{Error, IoContext, Kind, Result, random_bytes, timestamp_of, unix_seconds};
 use crate::host::{Root, Saved, command};
 use crate::node::{Access, Known, lock};
 use crate::plan::paths::ETCD_DATA;
 use crate::spec::AssetName;
+use rules::REVISIONS_PER_EPOCH;
 
 const DRAFT: &str = "/var/lib/etcd/restoring";
-/// An epoch's revisions begin at its number times this, which is more than etcd writes in a second.
-const REVISIONS_PER_EPOCH: u64 = 100_000;
+const COPY: &str = "/var/lib/etcd/restoring.db";
 /// Room for a billion revisions.
 const LEAST_STEP: u64 = 10_000;
 /// More than there are members.
@@ -34,9 +40,10 @@ const STORE_PATIENCE: Duration = Duration::from_secs(15);
 const PEER_PATIENCE: Duration = Duration::from_secs(120);
 
 pub enum Origin<'a> {
-    Snapshot(&'a Path),
+    /// `is_vouched_for` if a master stored it, or the operator means to take over another cluster's data.
+    Snapshot { file: &'a Path, is_vouched_for: bool },
     /// This master's own, whose cluster has lost its quorum for good.
-    Volume,
+    Volume { may_be_older: bool },
 }
 
 #[derive(Serialize)]
@@ -88,10 +95,18 @@ impl<'a> Restore<'a> {
         let heard = Heard::with(root, [])?;
 
         let epoch = match origin {
-            Origin::Snapshot(file) => {
-                self.draft(file, true, heard).await.map_err(|error| error.context("nothing was changed"))?
+            Origin::Snapshot { file, is_vouched_for } => {
+                let drafted = self.draft(file, true, heard).await;
+                // Afterwards, so that a damaged file is not called another cluster's.
+                let checked = drafted.and_then(|epoch| match is_vouched_for {
+                    true => Ok(epoch),
+                    false => provenance::check(file, desired).map(|()| epoch),
+                });
+                checked.or_else(|error| root.remove_tree(DRAFT).and(Err(error.context("nothing was changed"))))?
             }
-            Origin::Volume => {
+            Origin::Volume { may_be_older } => {
+                // The question may have stood for long.
+                self.check_volume(may_be_older).await?;
                 let database = self.own_database()?;
                 folder.halt().await?;
                 let drafted = self.draft(&database, false, heard).await;
@@ -121,8 +136,54 @@ impl<'a> Restore<'a> {
         Ok(Restored { member: self.member.clone(), epoch, former_data, silent: self.await_peers(epoch).await })
     }
 
+    /// Fails if going on from this volume would overrule better data. Else says how old the volume's is.
+    pub async fn check_volume(&self, may_be_older: bool) -> Result<String> {
+        let Self { root, known: Known { desired, identity, .. }, access, .. } = *self;
+        let (database, etcd) = (self.own_database()?, Etcd::local(desired)?);
+        let written = match LastWrite::of_volume(root) {
+            Some(last) => SystemTime::UNIX_EPOCH + Duration::from_secs(last.seconds.min(unix_seconds())),
+            None => std::fs::metadata(&database).and_then(|found| found.modified()).at("look at", &database)?,
+        };
+        let age = indicatif::HumanDuration(written.elapsed().unwrap_or_default());
+        let data = format!("this volume's data was last written {age} ago, at {}", timestamp_of(written));
+
+        let (inquiry, listing) = (Inquiry { root, desired, identity, access }, async {
+            timeout(STORE_PATIENCE, Shelf::open(root, desired, access).ok()?.list()).await.ok()?.ok()
+        });
+        // A store that is down knows of nothing newer.
+        let (survey, _, backups) =
+            tokio::join!(survey::survey(root, desired, identity, &etcd), inquiry.ask_all(STORE_PATIENCE), listing);
+        if backups.is_none() {
+            tracing::warn!("the backups cannot be listed, so one may be newer than this volume");
+        }
+        let backups = Vec::from_iter(backups.into_iter().flatten().map(|backup| (backup.name, backup.etcd_revision)));
+        let holding = Folder { root, spec: &desired.revision.spec }.holding(&Seat::load(root)?.unwrap_or_default())?;
+        // Last, so that a backup that is taken meanwhile is not the newer.
+        let (survey, revision) = (&survey?, self.own_revision(&etcd, &database).await?);
+        let evidence = rules::Evidence { holding, revision, epoch: Heard::with(root, [])?, survey, backups: &backups };
+        match rules::objection(&evidence) {
+            Some(objection) if !(may_be_older && objection.may_be_overruled()) => Err(objection.explain(&data)),
+            _ => Ok(data),
+        }
+    }
+
+    async fn own_revision(&self, etcd: &Etcd, database: &Path) -> Result<u64> {
+        if let Ok(status) = etcd.status().await {
+            return Ok(status.revision);
+        }
+        // An etcd that has started without a quorum answers nothing, and holds the database's lock.
+        self.root.copy(database, COPY, 0o600)?;
+        let revision = self.revision_of(&self.root.follow(COPY).to_string_lossy()).await;
+        self.root.remove(COPY).and(revision)
+    }
+
+    async fn revision_of(&self, database: &str) -> Result<u64> {
+        let status = self.etcdutl(&["status", database, "--write-out=json"]).await?;
+        Ok(serde_json::from_str::<Value>(&status).unwrap_or_default()["revision"].as_u64().unwrap_or(0))
+    }
+
     fn own_database(&self) -> Result<PathBuf> {
-        let database = self.root.follow(format!("{ETCD_DATA}/member/snap/db"));
+        let database = self.root.follow(DATABASE);
         match database.is_file() {
             true => Ok(database),
             false => Err(Error::lasting(format!("{ETCD_DATA} holds no database"))
@@ -133,8 +194,7 @@ impl<'a> Restore<'a> {
     /// Returns its epoch.
     async fn draft(&self, database: &Path, has_hash: bool, heard: u64) -> Result<u64> {
         let (root, database) = (self.root, database.to_string_lossy());
-        let status = self.etcdutl(&["status", &database, "--write-out=json"]).await?;
-        let revision = serde_json::from_str::<Value>(&status).unwrap_or_default()["revision"].as_u64().unwrap_or(0);
+        let revision = self.revision_of(&database).await?;
         let (spec, name) = (&self.known.desired.revision.spec, &self.member);
         let place = spec.etcd.members.iter().take_while(|member| *member != name).count();
         let epoch = next_epoch(heard, unix_seconds(), revision, place as u64);

@@ -18,13 +18,18 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
-    git::protect(&args.file).await;
     let cluster = load(&args.file, output)?;
+    git::protect(&args.file, &cluster).await;
     warn(&cluster);
     if args.trial.cloud {
         return cloud_check::run(&args.trial, &cluster, output).await;
     }
-    output.print(&cluster, || summary(&cluster, &args.file))
+    let mut shown = json!(cluster);
+    for (place, _) in cluster.files.iter().enumerate().filter(|(_, file)| file.mode.is_private()) {
+        // Left out, since a placeholder could be published in its place.
+        shown["files"][place].as_object_mut().and_then(|file| file.remove("content"));
+    }
+    output.print(&shown, || summary(&cluster, &args.file))
 }
 
 /// As JSON, the problems are the command's result. The error lists them for people either way.

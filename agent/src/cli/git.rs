@@ -6,6 +6,7 @@ use std::path::Path;
 
 use crate::base::{IoContext, Result};
 use crate::host::command;
+use crate::spec::{Cluster, Source};
 
 const KEY_FILES: [&str; 2] = ["cluster.secrets", "cluster.recovery"];
 /// With editors' backups and unfinished writes, and what the manual has people save in the same folder.
@@ -28,10 +29,15 @@ pub fn ignore_keys(folder: &Path) -> Result<()> {
 }
 
 /// For a folder that `init` may not have prepared: an old one, or a copy. A read-only one stops no command.
-pub async fn protect(spec_file: &Path) {
+pub async fn protect(spec_file: &Path, spec: &Cluster) {
     let folder = spec_file.with_file_name(".");
     if KEY_FILES.iter().any(|name| folder.join(name).exists()) {
         ignore_keys(&folder).unwrap_or_else(|error| tracing::warn!("git may take cluster.secrets: {}", error.message));
+    }
+    for file in &spec.files {
+        if let Some(Source::SecretFile(path)) = &file.source {
+            ignore_file(path, spec_file);
+        }
     }
     for name in KEY_FILES {
         if has_keys_in_index(&folder, name).await {

@@ -22,8 +22,8 @@ pub struct Args {
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
     secret_output::protect(&args.cluster.file)?;
-    git::protect(&args.cluster.file).await;
     let mut operator = Operator::load(&args.cluster)?;
+    git::protect(&args.cluster.file, &operator.spec).await;
     let servers = match &args.server {
         Some(server) => vec![(operator.spec.name.clone(), api::given_server(server, operator.spec.ports.api)?)],
         None => {

@@ -1,6 +1,6 @@
 //! What `publish` and `rollback` share: they tell what changes and what that restarts where, and may wait for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -59,6 +59,7 @@ impl Publication<'_> {
         output: Output,
     ) -> Result<()> {
         let (proposal, spec) = (self.proposal, &self.proposal.next.revision.spec);
+        self.warn_of_clear_files();
         let (changes, impacts, is_rollback) = (self.changes(), self.impacts(), proposal.returns_to.is_some());
         let restarts: BTreeMap<_, _> = impacts.iter().map(|(group, impact)| (group, &impact.restarts)).collect();
         let drains: Vec<_> = impacts.iter().filter(|(_, impact)| impact.needs_drain).map(|(group, _)| group).collect();
@@ -96,6 +97,28 @@ impl Publication<'_> {
         result["rollout"] = watcher.last_view().map_or(Value::Null, |view| json!(view));
         output.print(&result, String::new)?;
         outcome
+    }
+
+    /// Of private files that the first release published.
+    fn warn_of_clear_files(&self) {
+        let in_the_clear = |opened: &Opened| -> Vec<String> {
+            let private = opened.revision.spec.files.iter().filter(|file| file.mode.is_private());
+            private.map(|file| file.path.clone()).collect()
+        };
+        let staying = in_the_clear(&self.proposal.next);
+        for path in &staying {
+            tracing::warn!(
+                "{path} stays in the clear, as keelson 0.1.0 published it and needs it; once a later keelson is pinned \
+                 and rolled out, replace its secret, and `keelson publish` seals the new one"
+            );
+        }
+        let before = BTreeSet::from_iter(self.proposal.running.iter().flat_map(in_the_clear));
+        for path in before.iter().filter(|path| !staying.contains(path)) {
+            tracing::warn!(
+                "{path} has been in the clear in earlier revisions, which the store and every worker could read; \
+                 replace the secret that it held"
+            );
+        }
     }
 
     fn changes(&self) -> Vec<String> {

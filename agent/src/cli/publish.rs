@@ -32,11 +32,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
-    if !args.publication.dry_run {
-        git::protect(&args.cluster.file).await;
-    }
     let url = args.state.url()?;
     let mut operator = Operator::load(&args.cluster)?;
+    if !args.publication.dry_run {
+        git::protect(&args.cluster.file, &operator.spec).await;
+    }
     let store = operator.open_state(&args.cluster, &url)?;
     operator.read_backup_credentials(&args.cluster)?;
     let (folder, is_dry) = (Folder::of(&args.cluster.file), args.publication.dry_run);
@@ -64,13 +64,6 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         tracing::warn!(
             "the revision holds no OpenStack credentials, so masters use those of their user-data; \
              `keelson rotate cloud-credentials` sets them"
-        );
-    }
-    for file in operator.spec.files.iter().filter(|file| file.mode.0 & 0o004 == 0) {
-        tracing::warn!(
-            "{} has mode {}, but is in the clear in the store, where every node reads it",
-            file.path,
-            file.mode
         );
     }
 

@@ -37,9 +37,9 @@ pub struct Args {
 
 pub async fn run(args: Args, output: Output) -> Result<()> {
     secret_output::protect(&args.cluster.file)?;
-    git::protect(&args.cluster.file).await;
     let state = args.state.url()?;
     let mut operator = Operator::load(&args.cluster)?;
+    git::protect(&args.cluster.file, &operator.spec).await;
     let role = role_of(&operator.spec, &args.group)?;
     let needs_the_store = args.format != Format::BootConfig && args.agent_url.is_none();
     if role == Role::ControlPlane || (needs_the_store && state.needs_credentials()) {

@@ -12,7 +12,7 @@ use crate::pki::{Authority, CaName};
 use crate::plan::Paths;
 use crate::plan::paths::{ETCD_DATA, STATE};
 use crate::spec::{Arch, AssetName, Group};
-use crate::state::{Anchor, ControlPlaneKeys, Logins, Object, Pointer, Revision, Sealed};
+use crate::state::{Anchor, ControlPlaneKeys, FileContents, Logins, Object, Pointer, Revision, Sealed, SealedFiles};
 use crate::store::Store;
 
 #[derive(Clone)]
@@ -22,6 +22,8 @@ pub struct Desired {
     pub revision: Revision,
     /// On masters only.
     pub sealed: Option<Sealed>,
+    /// On masters only, and those of every group.
+    pub private_files: FileContents,
     /// As they came, since their hashes name them.
     objects: Vec<(Object, Vec<u8>)>,
 }
@@ -84,7 +86,13 @@ impl Desired {
                 Some(sealed)
             }
         };
-        Ok(Self { boot: boot.clone(), pointer, revision, sealed, objects })
+        let mut private_files = FileContents::new();
+        if let Some(object) = revision.sealed_files.filter(|_| sealed.is_some()).map(Object::Files) {
+            let bytes = obtain(root, object, stores).await?;
+            private_files = SealedFiles::unseal(&keyring::sealing_keys(root, boot), &bytes)?.contents;
+            objects.push((object, bytes));
+        }
+        Ok(Self { boot: boot.clone(), pointer, revision, sealed, private_files, objects })
     }
 
     /// Whose signature the next pointer needs: those that the last revision names, or else user-data.
@@ -103,7 +111,9 @@ impl Desired {
         let bytes = previous.and_then(|digest| at_hand(root, Object::Revision(digest)).ok()?);
         let before = bytes.and_then(|bytes| Revision::from_json(&bytes, "the previous revision").ok());
         let revisions = [Some(self.pointer.revision), previous].into_iter().flatten().map(Object::Revision);
-        let sealed = before.iter().chain([&self.revision]).map(|revision| Object::Sealed(revision.sealed));
+        let sealed = before.iter().chain([&self.revision]).flat_map(|revision| {
+            revision.sealed_files.map(Object::Files).into_iter().chain([Object::Sealed(revision.sealed)])
+        });
         let kept: BTreeSet<_> =
             revisions.chain(sealed).filter(|object| !matches!(at_hand(root, *object), Ok(None))).map(path_of).collect();
         for folder in kept.iter().filter_map(|path| path.rsplit_once('/')).map(|(folder, _)| folder) {
@@ -121,9 +131,9 @@ impl Desired {
         self.sealed.as_ref().map(|sealed| &sealed.keys)
     }
 
-    /// What a node of `_group` is given. `None` on a worker.
-    pub fn logins_for(&self, _group: &str) -> Option<Logins> {
-        self.sealed.as_ref().map(|sealed| sealed.logins.clone())
+    /// What a node of `group` is given. `None` on a worker.
+    pub fn logins_for(&self, group: &str) -> Option<Logins> {
+        Some(self.sealed.as_ref()?.logins.for_group(&self.revision.spec, group, &self.private_files))
     }
 
     /// With their keys, so none on a worker.

@@ -87,7 +87,8 @@ fn outline((revision, sealed): Side<'_>, group_name: &str, keelson: Digest) -> R
         tags: BTreeMap::new(),
     };
     plan::plan(&Node {
-        revision,
+        // A MAC changes when its file does, and a worker has it before the file.
+        revision: &revision.with_private_files(|file| Some(file.mac.clone())),
         group_name,
         group,
         paths: Paths::new(&spec.host.install_dir),

@@ -19,6 +19,7 @@ mod ledger;
 pub mod lock;
 mod members;
 mod preflight;
+mod private_files;
 mod run;
 mod scrubber;
 pub mod settled_copy;

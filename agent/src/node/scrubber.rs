@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
+use super::private_files::PrivateFiles;
 use super::{Known, Status, own_boot_config};
 use crate::base::Secret;
 use crate::boot::BootConfig;
@@ -27,7 +28,7 @@ impl Scrubber {
         let known = Known::own(root).await;
         let known = known.as_ref();
         let boot_configs = [own_boot_config(root).ok(), BootConfig::load(&root.follow(BOOT_CONFIG)).ok()];
-        let saved = (Grant::peek(root), GossipPass::peek(root));
+        let saved = (Grant::peek(root), GossipPass::peek(root), PrivateFiles::peek(root));
         let saved = (saved, known.map(|known| super::sealing_keys(root, &known.desired.boot)));
         let mut secrets = Secret::all_in(&(boot_configs, saved, known.map(|known| &known.desired.sealed)));
         let certificates = Status::peek(root).unwrap_or_default().certificates;
@@ -35,7 +36,8 @@ impl Scrubber {
         secrets.extend(keys.map(Secret::new));
         if let Some(Known { desired, grant, .. }) = known {
             let spec = &desired.revision.spec;
-            let private = spec.files.iter().filter(|file| file.mode.0 & 0o004 == 0);
+            let private = spec.files.iter().filter(|file| file.mode.is_private());
+            secrets.extend(desired.private_files.values().cloned());
             secrets.extend(private.map(|file| Secret::new(&file.content)));
             let urls = spec.downloads().flat_map(|download| &download.urls);
             secrets.extend(urls.flat_map(|url| [url.password(), url.query()]).flatten().map(Secret::new));

@@ -72,7 +72,13 @@ pub struct Fields(BTreeMap<Field, Value>);
 impl Fields {
     pub fn of(spec: &Cluster) -> Self {
         let mut fields = Self::default();
-        fields.add(Field(Vec::new()), json!(spec));
+        let mut tree = json!(spec);
+        // To the operator they are entries of `files` too.
+        let private = tree.as_object_mut().and_then(|tree| tree.remove("privateFiles"));
+        if let (Some(files), Some(Value::Array(private))) = (tree["files"].as_array_mut(), private) {
+            files.extend(private);
+        }
+        fields.add(Field(Vec::new()), tree);
         fields
     }
 

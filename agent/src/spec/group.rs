@@ -6,6 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Source;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Group {
@@ -106,7 +108,11 @@ pub struct Component {
 pub struct File {
     /// Absolute, with no `.` or `..`.
     pub path: String,
+    /// Empty if it has a `source`.
     pub content: String,
+    /// In no revision: only `publish` reads it.
+    #[serde(flatten)]
+    pub source: Option<Source>,
     pub mode: Mode,
     /// Empty stands for every group.
     pub groups: Vec<String>,
@@ -116,6 +122,13 @@ pub struct File {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Mode(pub u32);
+
+impl Mode {
+    /// Whether some users of a node may not read the file.
+    pub fn is_private(self) -> bool {
+        self.0 & 0o004 == 0
+    }
+}
 
 impl TryFrom<String> for Mode {
     type Error = &'static str;

@@ -32,7 +32,7 @@ pub use load::{load, load_with_problems, parse};
 pub use names::{cluster_name, is_dns_name, is_label, kubernetes_version};
 pub use operations::{Backups, Drain, Start, Updates};
 pub use outside::{Proxy, Registry, Trust};
-pub use private_file::PrivateFile;
+pub use private_file::{PrivateFile, Source};
 pub use problem::{Flaw, Problem};
 pub use ranges::join_ranges;
 pub use read::asset_url;

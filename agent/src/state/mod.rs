@@ -7,6 +7,7 @@
 //! claims/SEQUENCE-HASH.json      the entry that follows that one; only one writer can make it
 //! revisions/HASH.json            a spec and the cluster's public keys; immutable
 //! sealed/HASH.age                what only masters may read; immutable
+//! private/HASH.age               the contents of private files, sealed likewise
 //! assets/HASH                    copies made by `publish --with-assets`
 //! etcd/founded.json              that etcd has been founded, and its epoch
 //! backups/NAME.age, NAME.json    etcd's backups, unless they have a store of their own
@@ -20,6 +21,7 @@ mod head;
 mod history;
 mod pointer;
 mod present;
+mod private_files;
 mod publish;
 mod recovery;
 mod revision;
@@ -43,6 +45,7 @@ pub use head::Head;
 pub use history::History;
 pub use pointer::{Anchor, POINTER_KEY, Pointer, RENEW};
 pub use present::{Answer, Opened, Present};
+pub use private_files::{FileContents, SealedFiles};
 pub use publish::{Change, Draft, Proposal};
 pub use recovery::RecoveryKey;
 pub use revision::{Object, Revision, Sealed};

@@ -5,9 +5,11 @@ use keelson_gossip::Authority;
 use super::entry::{Entry, Note};
 use super::gate::{self, Consent};
 use super::present::Opened;
-use super::{ClusterSecrets, Logins, MastersCredentials, Object, Pointer, Present, Revision, Sealed, Writer};
+use super::{
+    ClusterSecrets, Logins, MastersCredentials, Object, Pointer, Present, Revision, Sealed, SealedFiles, Writer,
+};
 use crate::base::{Digest, Document, Error, Result, text};
-use crate::spec::Cluster;
+use crate::spec::{Cluster, Role};
 use crate::store::StoreUrl;
 
 /// A worker gets them in the answer to its join, which has a limit.
@@ -56,6 +58,8 @@ struct Content {
     logins: Logins,
     credentials: MastersCredentials,
     returns_to: Option<u64>,
+    /// Of the revision that it returns to.
+    sealed_files: Option<Digest>,
     command: Writer,
 }
 
@@ -64,7 +68,8 @@ impl<'a> Draft<'a> {
     pub async fn review(&self, present: &'a Present<'a>) -> Result<Proposal<'a>> {
         gate::check_store(present, self.consent)?;
         let last = present.last_sealed().await?;
-        let Content { spec, logins, credentials, returns_to, command } = self.content(present, last.as_ref()).await?;
+        let Content { mut spec, logins, credentials, returns_to, sealed_files, command } =
+            self.content(present, last.as_ref()).await?;
         let (secrets, published) = (self.secrets, present.published.as_ref());
         let mut keys = secrets.control_plane.clone();
         last.iter().for_each(|last| keys.inherit_mac_keys(&last.keys));
@@ -93,6 +98,14 @@ impl<'a> Draft<'a> {
                 add(&mut objects, Object::Sealed, sealed.seal(&recipients)?)?
             }
         };
+        let earlier = running.iter().filter_map(|old| old.revision.sealed_files).chain(sealed_files);
+        let sealed_files = match gate::stay_in_the_clear(&spec, command, present, &settled, self.consent).await? {
+            true => None,
+            false => {
+                let earlier = SealedFiles::stored(present, earlier.collect()).await?;
+                self.seal_files(&mut spec, &sealed.logins, &earlier, &mut objects)?
+            }
+        };
         let revision = Revision {
             cluster_id: secrets.id.clone(),
             spec,
@@ -100,6 +113,7 @@ impl<'a> Draft<'a> {
             cas: secrets.control_plane.cas.certificates(),
             gossip_authorities: gossip_authorities(secrets)?,
             sealed: sealed_digest,
+            sealed_files,
             recipients,
             // Copies made once go on serving every asset that stays the same.
             assets_in_store: matches!(self.change, Change::Spec { assets_in_store: true, .. })
@@ -125,12 +139,37 @@ impl<'a> Draft<'a> {
         Ok(Proposal { present, secrets, next, running, credentials, returns_to, objects, entry })
     }
 
+    fn seal_files(
+        &self,
+        spec: &mut Cluster,
+        logins: &Logins,
+        earlier: &[(Digest, SealedFiles)],
+        objects: &mut Vec<(Object, Vec<u8>)>,
+    ) -> Result<Option<Digest>> {
+        let Some(files) = SealedFiles::take_from(spec, self.secrets, earlier)? else { return Ok(None) };
+        for (name, _) in spec.groups.iter().filter(|(_, group)| group.role == Role::Worker) {
+            let size = serde_json::json!(logins.for_group(spec, name, &files.contents)).to_string().len();
+            check_size(&format!("the passwords and private files of the group {name}"), size, LARGEST_LOGINS)?;
+        }
+        match earlier.iter().find(|(_, old)| *old == files) {
+            Some((digest, _)) => Ok(Some(*digest)),
+            None => add(objects, Object::Files, files.seal()?).map(Some),
+        }
+    }
+
     async fn content(&self, present: &Present<'_>, last: Option<&Sealed>) -> Result<Content> {
         // Only `publish` takes the passwords from cluster.secrets, since only it checks that they are not stale.
         let logins = last.map_or_else(|| self.secrets.logins(), |sealed| sealed.logins.clone());
         let rotation = |credentials| {
             let spec = present.required()?.revision.spec.clone();
-            Ok(Content { spec, logins: logins.clone(), credentials, returns_to: None, command: Writer::Rotate })
+            Ok(Content {
+                spec,
+                logins: logins.clone(),
+                credentials,
+                returns_to: None,
+                sealed_files: None,
+                command: Writer::Rotate,
+            })
         };
         match &self.change {
             Change::Keys => rotation(MastersCredentials::default()),
@@ -146,6 +185,7 @@ impl<'a> Draft<'a> {
                     logins,
                     credentials: MastersCredentials { openstack, s3 },
                     returns_to: Some(destination.sequence),
+                    sealed_files: destination.sealed_files,
                     command: if name.is_some() { Writer::RollbackTo } else { Writer::Rollback },
                 })
             }
@@ -156,6 +196,7 @@ impl<'a> Draft<'a> {
                     logins: self.secrets.logins(),
                     credentials: at_hand.for_publish(spec, state, is_first, last)?,
                     returns_to: None,
+                    sealed_files: None,
                     command: Writer::Publish,
                 })
             }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::signing::Signer;
-use super::{ClusterSecrets, Object, Pointer, Revision, Sealed, sealing};
+use super::{ClusterSecrets, Object, Pointer, Revision, Sealed, SealedFiles, sealing};
 use crate::base::{Document, Error, FormatField, Result, Secret, text};
 use crate::store::Store;
 
@@ -98,6 +98,13 @@ impl RecoveryKey {
                 "copy the AGE-SECRET-KEY-1... key from /etc/keelson/boot.yaml on a master to a last line of the recovery file",
             ));
         }
+        // The keys matter more, and `publish` names a secret that is missing.
+        let mut files = Default::default();
+        if let Some(digest) = revision.sealed_files
+            && let Some(bytes) = Object::Files(digest).intact(store).await?
+        {
+            files = SealedFiles::unseal(&self.sealing_keys, &bytes)?.named(&revision.spec);
+        }
         Ok(ClusterSecrets {
             format: FormatField,
             cluster: self.cluster.clone(),
@@ -108,6 +115,7 @@ impl RecoveryKey {
             control_plane: sealed.keys,
             proxy: sealed.logins.proxy,
             registries: sealed.logins.registries,
+            files,
             lineage: revision.lineage,
             rotation: sealed.rotation,
         })

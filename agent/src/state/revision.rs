@@ -6,7 +6,7 @@ use super::{Anchor, ClusterSecrets, ControlPlaneKeys, Lineage, Logins, Pointer, 
 use crate::base::{Code, Digest, Document, Error, Result, Secret};
 use crate::openstack::Credentials;
 use crate::pki::Cas;
-use crate::spec::Cluster;
+use crate::spec::{Cluster, File, PrivateFile};
 use crate::store::{self, S3Credentials, Store};
 
 const WHAT: &str = "the revision's sealed object";
@@ -22,6 +22,9 @@ pub struct Revision {
     pub cas: Cas<String>,
     pub gossip_authorities: Vec<String>,
     pub sealed: Digest,
+    /// The contents of `spec.private_files`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sealed_files: Option<Digest>,
     /// Whom `sealed` is encrypted to.
     pub recipients: Vec<String>,
     pub assets_in_store: bool,
@@ -39,6 +42,16 @@ impl Revision {
         let Some(bytes) = Object::Revision(digest).intact(store).await? else { return Ok(None) };
         let revision = Self::parse(&bytes, digest)?;
         revision.check_whole_json(&bytes, format_args!("revision {}", digest.short())).map(|()| Some(revision))
+    }
+
+    /// For the planner alone: with each private file whose `content` is known among the other `files`.
+    pub fn with_private_files(&self, content: impl Fn(&PrivateFile) -> Option<String>) -> Self {
+        let mut revision = self.clone();
+        revision.spec.files.extend(self.spec.private_files.iter().filter_map(|file| {
+            let (path, groups) = (file.path.clone(), file.groups.clone());
+            Some(File { path, content: content(file)?, source: None, mode: file.mode, groups })
+        }));
+        revision
     }
 
     /// `bytes` match their hash, so they are not damaged: what cannot be read, a later keelson wrote.
@@ -104,6 +117,7 @@ impl Sealed {
 pub enum Object {
     Revision(Digest),
     Sealed(Digest),
+    Files(Digest),
 }
 
 impl Object {
@@ -113,11 +127,12 @@ impl Object {
         match self {
             Self::Revision(digest) => format!("revisions/{digest}.json"),
             Self::Sealed(digest) => format!("sealed/{digest}.age"),
+            Self::Files(digest) => format!("{}{digest}.age", super::private_files::PREFIX),
         }
     }
 
     pub fn is(self, bytes: &[u8]) -> bool {
-        let (Self::Revision(digest) | Self::Sealed(digest)) = self;
+        let (Self::Revision(digest) | Self::Sealed(digest) | Self::Files(digest)) = self;
         Digest::of(bytes) == digest
     }
 

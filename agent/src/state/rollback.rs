@@ -2,7 +2,7 @@
 
 use super::present::{Answer, Opened};
 use super::{Pointer, Present, Sealed, Writer};
-use crate::base::{Error, Result};
+use crate::base::{Digest, Error, Result};
 use crate::spec::Cluster;
 
 const NAME_ONE: &str = "name one that `keelson revisions` lists, as in `keelson rollback 7`";
@@ -12,6 +12,7 @@ pub(super) struct Destination {
     pub spec: Cluster,
     /// The settled revision's, since the failed one may have changed a password. Older ones have been replaced.
     pub sealed: Option<Sealed>,
+    pub sealed_files: Option<Digest>,
 }
 
 impl Present<'_> {
@@ -24,7 +25,12 @@ impl Present<'_> {
             |error: Error| error.context(format_args!("revision {} cannot come back", pointer.revision.short()));
         let Opened { revision, sealed } = self.open(&pointer).await?.map_err(unusable)?;
         let is_settled = self.settled.as_ref().is_some_and(|settled| settled.pointer.revision == pointer.revision);
-        Ok(Destination { sequence: pointer.sequence, spec: revision.spec, sealed: sealed.filter(|_| is_settled) })
+        Ok(Destination {
+            sequence: pointer.sequence,
+            spec: revision.spec,
+            sealed: sealed.filter(|_| is_settled),
+            sealed_files: revision.sealed_files,
+        })
     }
 
     async fn default_destination(&self) -> Result<Pointer> {

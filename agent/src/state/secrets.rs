@@ -10,9 +10,10 @@ use ring::hmac;
 use serde::{Deserialize, Serialize};
 
 use super::signing::{Signer, random_key};
-use super::{Lineage, RecoveryKey, Rotation, SecretsFile, sealing};
+use super::{FileContents, Lineage, RecoveryKey, Rotation, SecretsFile, sealing};
 use crate::base::{Document, FormatField, Result, Secret, random_bytes};
 use crate::pki::{self, Authority, Cas};
+use crate::spec::Cluster;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -26,11 +27,14 @@ pub struct ClusterSecrets {
     pub sealing_keys: Vec<Secret>,
     pub recovery_recipients: Vec<String>,
     pub control_plane: ControlPlaneKeys,
-    /// Added by hand, as are `registries`.
+    /// Added by hand, as are `registries` and `files`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proxy: Option<Login>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub registries: BTreeMap<String, Login>,
+    /// The texts that entries of `files` in cluster.yaml name as their `secret`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, Secret>,
     #[serde(default, skip_serializing_if = "Lineage::is_first")]
     pub lineage: Lineage,
     /// One that has begun and not ended.
@@ -71,6 +75,17 @@ pub struct Login {
 pub struct Logins {
     pub proxy: Option<Login>,
     pub registries: BTreeMap<String, Login>,
+    /// Only on their way to a node: the private files of its group.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: FileContents,
+}
+
+impl Logins {
+    /// With those of `contents` that `group` may have.
+    pub fn for_group(&self, spec: &Cluster, group: &str, contents: &FileContents) -> Self {
+        let own = spec.private_files_of(group).filter_map(|file| contents.get_key_value(&file.mac));
+        Self { files: own.map(|(mac, content)| (mac.clone(), content.clone())).collect(), ..self.clone() }
+    }
 }
 
 impl ClusterSecrets {
@@ -94,6 +109,7 @@ impl ClusterSecrets {
             },
             proxy: None,
             registries: BTreeMap::new(),
+            files: BTreeMap::new(),
             lineage: Lineage::default(),
             rotation: None,
         };
@@ -126,7 +142,7 @@ impl ClusterSecrets {
     }
 
     pub fn logins(&self) -> Logins {
-        Logins { proxy: self.proxy.clone(), registries: self.registries.clone() }
+        Logins { proxy: self.proxy.clone(), registries: self.registries.clone(), files: FileContents::new() }
     }
 
     pub(super) fn first_empty_list(&self) -> Option<&'static str> {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use super::{
     Answer, Change, ClusterSecrets, Consent, Draft, Entry, Head, History, Object, Pointer, Present, RecoveryKey,
-    Rotatable, Sealed, Stage,
+    Rotatable, Sealed, SealedFiles, Stage, private_files,
 };
 use crate::base::{Digest, Result, Secret};
 use crate::store::Store;
@@ -70,12 +70,16 @@ impl Stages<'_> {
         let is_retired = |key: &Secret| secrets.lineage.retired.contains(&self.of.fingerprint(key.expose()));
         // A listing may lack the newest objects, and the history names them.
         let mut keys = BTreeSet::from_iter(store.list("sealed/").await?);
+        let mut files = store.list(private_files::PREFIX).await?;
         let head = Head::read(store, secrets, false).await?;
         let mut history = History::new(store, secrets, &head);
         for _ in 0..RECENT_ENTRIES {
             let Some(entry) = history.earlier().await? else { break };
-            keys.extend(history.revision(&entry.pointer).await?.map(|revision| Object::Sealed(revision.sealed).key()));
+            let Ok(revision) = history.revision(&entry.pointer).await? else { continue };
+            keys.insert(Object::Sealed(revision.sealed).key());
+            files.extend(revision.sealed_files.map(|digest| Object::Files(digest).key()));
         }
+        SealedFiles::delete_retired(store, secrets, files).await?;
         for key in keys {
             let Some(bytes) = store.get(&key, Object::SIZE_LIMIT).await? else { continue };
             // Every object since this rotation began opens with today's key.

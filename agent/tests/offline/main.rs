@@ -14,6 +14,7 @@ mod operators_secrets;
 mod originals;
 mod packages;
 mod plans;
+mod private_files;
 mod publishing;
 mod repair;
 mod revisions;

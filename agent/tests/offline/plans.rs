@@ -55,6 +55,7 @@ fn plan_of(folder: &Path, spec: Cluster, keys: &ControlPlaneKeys) -> Vec<Step> {
         cas: Cas { cluster, etcd, front_proxy },
         gossip_authorities: vec![],
         sealed: Digest::of(""),
+        sealed_files: None,
         recipients: vec![],
         assets_in_store: false,
         lineage: Default::default(),
@@ -129,7 +130,13 @@ fn written_by(step: &Step) -> Vec<String> {
 }
 
 fn with_only_file(spec: &Cluster, path: &str) -> Cluster {
-    let file = File { path: path.into(), content: "the operator's".into(), mode: Mode(0o644), groups: Vec::new() };
+    let file = File {
+        path: path.into(),
+        content: "the operator's".into(),
+        source: None,
+        mode: Mode(0o644),
+        groups: Vec::new(),
+    };
     Cluster { files: vec![file], ..spec.clone() }
 }
 

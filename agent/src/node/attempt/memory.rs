@@ -7,6 +7,7 @@ use crate::boot::BootConfig;
 use crate::host::{Saved, own_digest};
 use crate::identity::{Identity, Overrides};
 use crate::node::boot_copy::BootCopy;
+use crate::node::private_files::PrivateFiles;
 use crate::node::{Desired, Ledger, Run};
 use crate::plan::Paths;
 use crate::plan::paths::BOOT_CONFIG;
@@ -74,6 +75,7 @@ impl Attempt<'_> {
     pub(super) fn prune(&self, desired: &Desired) -> Result<()> {
         let (root, paths) = (&self.run.root, Paths::new(&self.boot.install_dir));
         let previous = desired.prune(root, self.ledger.previous)?;
+        PrivateFiles::prune(root, &Vec::from_iter(previous.iter().chain([&desired.revision])))?;
         let downloads = previous.iter().chain([&desired.revision]).flat_map(|revision| revision.spec.downloads());
         let kept = downloads.map(|download| download.sha256).chain([own_digest()?]).collect();
         for folder in apply::prune(root, &paths, &kept)? {

@@ -2,6 +2,7 @@
 
 mod first_revision;
 mod memory;
+mod private_files;
 mod renewal;
 mod sources;
 mod threshold;
@@ -122,6 +123,8 @@ impl Attempt<'_> {
 
         if let Some(identity) = identity.as_ref().filter(|_| root.is_live()) {
             self.join(&desired, identity).await?;
+            let fetched = self.fetch_private_files(&desired, identity).await;
+            self.go_on_if_settled(fetched)?;
             if acts && desired.keys().is_some() {
                 run.announcer.progress(Stage::Etcd, "preparing the etcd member");
                 let etcd = etcd::Member::new(root, &desired, identity, &access, &run.report)?;
@@ -257,7 +260,7 @@ impl Attempt<'_> {
             desired.sealed.as_ref().map(|sealed| &sealed.logins).or(self.grant.as_ref().map(|grant| &grant.logins));
         let machine = |identity| Machine { identity, resolv_conf: resolver::for_kubelet(&self.run.root), etcd_member };
         let mut steps = plan::plan(&Node {
-            revision: &desired.revision,
+            revision: &self.with_private_files(desired, identity.is_none())?,
             group_name: &self.boot.group,
             group: desired.group()?,
             paths: Paths::new(&self.boot.install_dir),
@@ -269,6 +272,7 @@ impl Attempt<'_> {
         })?;
         steps.insert(0, self.boot_config_step());
         self.applier.add_removals(&mut steps)?;
+        self.spare_private_files(desired, &mut steps);
 
         let mut status = self.run.announcer.status.borrow_mut();
         status.services = steps.iter().filter_map(Step::service).map(|service| service.name.to_owned()).collect();

@@ -8,7 +8,7 @@ use crate::plan::paths::registry_hosts;
 use crate::spec::field::Field;
 use crate::spec::problem::{Flaw, quoted, suggest};
 use crate::spec::yaml::Value;
-use crate::spec::{File, Group, Host, Mode, Registry};
+use crate::spec::{File, Group, Host, Mode, Registry, Source};
 
 /// Each file is compared with every other.
 const MOST_FILES: usize = 1000;
@@ -18,6 +18,7 @@ pub fn read(
     groups: &BTreeMap<String, Group>,
     host: &Host,
     registries: &BTreeMap<String, Registry>,
+    folder: &Path,
 ) -> Vec<File> {
     let items = field.items();
     if items.len() > MOST_FILES {
@@ -26,13 +27,25 @@ pub fn read(
     }
     let mut files: Vec<(&Field, File)> = Vec::new();
     for item in &items {
-        let [path, content, mode, only] = item.fields(["path", "content", "mode", "groups"]);
+        let [path, content, secret, secret_file, mode, only] =
+            item.fields(["path", "content", "secret", "secretFile", "mode", "groups"]);
+        let is_secret = secret.is_set() || secret_file.is_set();
+        let needs_content = !is_secret && !secret.is_excused() && !secret_file.is_excused();
+        let how = "give its text, \"\" for an empty file, or else `secret` or `secretFile`";
         let file = File {
             path: path.required("say where the file goes").parse(|text| paths::file(text, host)).unwrap_or_default(),
-            content: content.required("give its text, or \"\" for an empty file").text().unwrap_or_default().into(),
-            mode: read_mode(&mode).unwrap_or(Mode(0o644)),
+            content: if needs_content { content.required(how) } else { content }.text().unwrap_or_default().into(),
+            source: secret.parse(secret_name).or(secret_file.parse(|text| local_file(text, folder))),
+            mode: read_mode(&mode).unwrap_or(Mode(if is_secret { 0o600 } else { 0o644 })),
             groups: only.list(|name| known_group(name, groups)),
         };
+        if is_secret && (!file.content.is_empty() || secret.is_set() == secret_file.is_set()) {
+            let suggestion = "keep one; `content` is sealed too if its mode is private, such as \"0600\"";
+            item.refuse("may have only one of `content`, `secret` and `secretFile`", suggestion);
+        }
+        if is_secret && !file.mode.is_private() {
+            mode.refuse("means that every user of a node could read the secret", "end it in 0, such as \"0600\"");
+        }
         // Without its path, or with a group misspelled, there is no telling what it clashes with.
         if file.path.is_empty() || file.groups.len() != only.items().len() {
             continue;
@@ -53,6 +66,27 @@ pub fn read(
         files.push((item, file));
     }
     files.into_iter().map(|(_, file)| file).collect()
+}
+
+/// Neither this nor [`local_file`] quotes the text, which may be the secret itself.
+fn secret_name(text: &str) -> Result<Source, Flaw> {
+    let is_name =
+        (1..=63).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    is_name.then(|| Source::Secret(text.into())).ok_or_else(|| {
+        let suggestion = "put the text there as `files: {NAME: TEXT}`, with a NAME of letters, digits and `._-`";
+        Flaw::new("is not the name of a secret in cluster.secrets", suggestion)
+    })
+}
+
+/// It is not read here, so that only `publish` needs it.
+fn local_file(text: &str, folder: &Path) -> Result<Source, Flaw> {
+    if folder.to_str().is_none() {
+        return Err(Flaw::new("cluster.yaml's folder has a name that is not UTF-8", "run keelson inside that folder"));
+    }
+    match text.is_empty() || text.starts_with('~') || text.contains("-----") || text.contains(char::is_control) {
+        true => Err(Flaw::new("is not a file's path", "give one from cluster.yaml's folder; `~` is not expanded")),
+        false => Ok(Source::SecretFile(folder.join(text))),
+    }
 }
 
 fn clash(one: &File, other: &File) -> bool {

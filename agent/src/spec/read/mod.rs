@@ -53,7 +53,7 @@ pub fn cluster(root: &Field, folder: &Path) -> Cluster {
         ports: network::ports(&ports),
         assets: artifacts::assets(&assets),
         images: artifacts::images(&images),
-        files: files::read(&files, &groups, &host, &registries),
+        files: files::read(&files, &groups, &host, &registries, folder),
         private_files: Vec::new(),
         proxy: outside::proxy(&proxy),
         trust: trust::read(&trust, folder),

@@ -73,7 +73,7 @@ pub(super) fn check_pace(next: &Revision, is_rotation: bool, published: &Revisio
     let furthest = published.lineage.generation.max(settled.lineage.generation.saturating_add(1));
     let cause = if next.lineage.generation > furthest {
         "the last stage of a rotation has not reached the nodes yet"
-    } else if is_rotation && next != published && next.spec != settled.spec {
+    } else if is_rotation && next != published && published.spec != settled.spec {
         "the published spec has not been rolled out, and a rotation would roll it out"
     } else {
         return Ok(());

@@ -1,12 +1,14 @@
 //! The gate that every writer passes. It compares the new revision with the published one and the settled one, and
 //! refuses what cannot roll out safely. Each refusal names the way to do the thing on purpose.
 
+mod first_release;
 mod keys;
 mod stale;
 mod versions;
 
 use std::collections::BTreeMap;
 
+pub(super) use first_release::stay_in_the_clear;
 pub(super) use keys::check_generation;
 pub use keys::too_early;
 

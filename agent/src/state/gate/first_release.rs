@@ -1,0 +1,64 @@
+//! The first release knows no sealed files. Given a revision that has some, it would remove them from its node.
+//!
+//! So until such nodes are upgraded, a private file that is in the clear already stays so, and no other is published.
+
+use super::{Baselines, Consent};
+use crate::base::{Code, Error, Result};
+use crate::spec::{AssetName, Cluster, File, PerArch};
+use crate::state::{Present, Writer};
+
+/// Whether the private files of `next` must go out in the clear, as they did before.
+pub(in crate::state) async fn stay_in_the_clear(
+    next: &Cluster,
+    command: Writer,
+    present: &Present<'_>,
+    settled: &Baselines,
+    consent: &Consent,
+) -> Result<bool> {
+    let private: Vec<&File> = next.files.iter().filter(|file| file.mode.is_private()).collect();
+    let Some(published) = present.published.as_ref().map(|published| &published.revision.spec) else {
+        return Ok(false);
+    };
+    let has_sealed = !published.private_files.is_empty();
+    if private.is_empty() || consent.allows_name("private-files") || (has_sealed && command == Writer::Publish) {
+        return Ok(false);
+    }
+    let Some(old_pin) = last_pin_of_first_release(present).await? else { return Ok(false) };
+    let pins_the_old = |spec: &Cluster| old_pin.is_some() && pin(spec) == old_pin.as_ref();
+    // The first release settles nothing, and a revision with a pin takes that keelson to every node.
+    let is_upgraded = settled.all.as_ref().is_some_and(|settled| pin(&settled.revision.spec).is_some());
+    if !pins_the_old(next) && (has_sealed || (is_upgraded && !pins_the_old(published))) {
+        return Ok(false);
+    }
+
+    // A rollback and a rotation only repeat what the store has.
+    let is_the_upgrade = pin(next).is_some() && !pins_the_old(next);
+    match private.iter().find(|file| !is_the_upgrade || !published.files.contains(file)) {
+        Some(file) if command == Writer::Publish => Err(Error::invalid(format!(
+            "files[{}] is private, and nodes may still run keelson 0.1.0, which cannot open a sealed file",
+            file.path
+        ))
+        .fix(
+            "first pin this keelson as assets.keelson, with the private files as they are published, and run \
+             `keelson publish --wait`; if no node runs 0.1.0, add --allow private-files",
+        )
+        .code(Code::UnsafeChange)),
+        _ => Ok(true),
+    }
+}
+
+/// `None` if the first release never published here.
+async fn last_pin_of_first_release(present: &Present<'_>) -> Result<Option<Option<PerArch>>> {
+    let mut history = present.history();
+    while let Some(entry) = history.earlier().await? {
+        if entry.note.is_none() {
+            let opened = present.open_unverified(&entry.pointer).await?;
+            return Ok(Some(opened.and_then(|opened| pin(&opened.revision.spec).cloned())));
+        }
+    }
+    Ok(None)
+}
+
+fn pin(spec: &Cluster) -> Option<&PerArch> {
+    spec.assets.get(&AssetName::Keelson)
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::boot_copy::BootCopy;
 use super::{Ledger, keyring};
-use crate::base::{Digest, Document, Error, Result};
+use crate::base::{Digest, Document, Error, Result, Secret};
 use crate::boot::{BootConfig, Privilege};
 use crate::host::{Root, Saved, own_digest};
 use crate::pki::{Authority, CaName};
@@ -23,7 +23,7 @@ pub struct Desired {
     /// On masters only.
     pub sealed: Option<Sealed>,
     /// On masters only, and those of every group.
-    pub private_files: FileContents,
+    private_files: FileContents,
     /// As they came, since their hashes name them.
     objects: Vec<(Object, Vec<u8>)>,
 }
@@ -134,6 +134,13 @@ impl Desired {
     /// What a node of `group` is given. `None` on a worker.
     pub fn logins_for(&self, group: &str) -> Option<Logins> {
         Some(self.sealed.as_ref()?.logins.for_group(&self.revision.spec, group, &self.private_files))
+    }
+
+    /// On a master: those of this revision and of the one before, which a log may still hold.
+    pub fn saved_private_texts(&self, root: &Root) -> Vec<Secret> {
+        let (folder, keys) = (format!("{STATE}/{}", SealedFiles::PREFIX), keyring::sealing_keys(root, &self.boot));
+        let open = |name: String| SealedFiles::unseal(&keys, &root.read(format!("{folder}{name}")).ok()??).ok();
+        root.names_in(&folder).into_iter().filter_map(open).flat_map(|files| files.contents.into_values()).collect()
     }
 
     /// With their keys, so none on a worker.

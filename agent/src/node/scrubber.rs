@@ -37,7 +37,7 @@ impl Scrubber {
         if let Some(Known { desired, grant, .. }) = known {
             let spec = &desired.revision.spec;
             let private = spec.files.iter().filter(|file| file.mode.is_private());
-            secrets.extend(desired.private_files.values().cloned());
+            secrets.extend(desired.saved_private_texts(root));
             secrets.extend(private.map(|file| Secret::new(&file.content)));
             let urls = spec.downloads().flat_map(|download| &download.urls);
             secrets.extend(urls.flat_map(|url| [url.password(), url.query()]).flatten().map(Secret::new));

@@ -13,7 +13,6 @@ use crate::base::{Digest, Document, Error, Result, Secret, text};
 use crate::spec::{Cluster, File, PrivateFile, Source};
 use crate::store::Store;
 
-pub(super) const PREFIX: &str = "private/";
 const WHAT: &str = "the revision's private files";
 const LARGEST_LOCAL_FILE: usize = 1 << 20;
 
@@ -34,6 +33,8 @@ impl Document for SealedFiles {
 }
 
 impl SealedFiles {
+    pub const PREFIX: &str = "private/";
+
     pub fn unseal(keys: &[Secret], bytes: &[u8]) -> Result<Self> {
         Self::from_json(&sealing::unseal(keys, bytes)?, WHAT)
     }

@@ -127,7 +127,7 @@ impl Object {
         match self {
             Self::Revision(digest) => format!("revisions/{digest}.json"),
             Self::Sealed(digest) => format!("sealed/{digest}.age"),
-            Self::Files(digest) => format!("{}{digest}.age", super::private_files::PREFIX),
+            Self::Files(digest) => format!("{}{digest}.age", super::SealedFiles::PREFIX),
         }
     }
 

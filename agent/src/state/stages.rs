@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use super::{
     Answer, Change, ClusterSecrets, Consent, Draft, Entry, Head, History, Object, Pointer, Present, RecoveryKey,
-    Rotatable, Sealed, SealedFiles, Stage, private_files,
+    Rotatable, Sealed, SealedFiles, Stage,
 };
 use crate::base::{Digest, Result, Secret};
 use crate::store::Store;
@@ -70,7 +70,7 @@ impl Stages<'_> {
         let is_retired = |key: &Secret| secrets.lineage.retired.contains(&self.of.fingerprint(key.expose()));
         // A listing may lack the newest objects, and the history names them.
         let mut keys = BTreeSet::from_iter(store.list("sealed/").await?);
-        let mut files = store.list(private_files::PREFIX).await?;
+        let mut files = store.list(SealedFiles::PREFIX).await?;
         let head = Head::read(store, secrets, false).await?;
         let mut history = History::new(store, secrets, &head);
         for _ in 0..RECENT_ENTRIES {

@@ -1,6 +1,7 @@
-//! `keelson block-metadata`, which kubelet.service runs before kubelet.
+//! `keelson block-metadata`, which runs early in each boot and again before kubelet.
 
 use crate::base::Result;
+use crate::host::Root;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -10,5 +11,5 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    crate::pods::block_metadata(args.unusual.as_deref()).await
+    crate::pods::block_metadata(&Root::live(), args.unusual.as_deref()).await
 }

@@ -6,6 +6,7 @@
 
 mod address;
 mod config_drive;
+mod copies;
 mod interfaces;
 mod iso9660;
 mod metadata;
@@ -23,6 +24,7 @@ use crate::host::{Care, Root};
 use crate::net::Http;
 use crate::openstack::Session;
 use crate::spec::{Cloud, Cluster, Network, OpenStack, is_label};
+pub use copies::hide_user_data;
 use metadata::Metadata;
 
 const SAVED: &str = "/var/lib/keelson/identity.json";

@@ -79,6 +79,7 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>) -> Result<Vec<Step>>
     proxy.reads.extend(Client::inputs("kube-proxy"));
     proxy.after.extend(after_api);
     steps.extend(proxy.steps());
+    steps.extend(user_data_steps(node));
     Ok(steps)
 }
 
@@ -86,11 +87,25 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>) -> Result<Vec<Step>>
 fn before_kubelet(node: &Node<'_>) -> String {
     let spec = node.spec();
     let mut lines = String::from(if spec.host.swap == Swap::Off { "ExecStartPre=-swapoff --all\n" } else { "" });
-    if !spec.openstack.pods_reach_metadata {
-        let words = [node.paths.program("keelson"), "block-metadata".into()].into_iter().chain(metadata_service(spec));
-        lines += &format!("ExecStartPre={}\n", words.map(|word| escaped(&word)).collect::<Vec<_>>().join(" "));
+    if let Some(words) = block_command(node) {
+        lines += &format!("ExecStartPre={}\n", Vec::from_iter(words.iter().map(|word| escaped(word))).join(" "));
     }
     lines
+}
+
+fn block_command(node: &Node<'_>) -> Option<Vec<String>> {
+    let (spec, words) = (node.spec(), [node.paths.program("keelson"), "block-metadata".into()]);
+    (!spec.openstack.pods_reach_metadata).then(|| words.into_iter().chain(metadata_service(spec)).collect())
+}
+
+/// What keeps user-data from the host's users from the start of each boot. On a running node the daemon does that.
+fn user_data_steps(node: &Node<'_>) -> Vec<Step> {
+    let mut steps = vec![Step::public(paths::UDEV_RULES, include_str!("../../../systemd/config-drive.rules").into())];
+    if let Some(command) = block_command(node) {
+        let [file, enabling, _service] = unit!("keelson-metadata", command).steps();
+        steps.extend([file, enabling]);
+    }
+    steps
 }
 
 fn kubelet_defaults(node: &Node<'_>, machine: &Machine<'_>) -> Value {

@@ -35,13 +35,15 @@ pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption.yaml";
 pub const PROFILE: &str = "/etc/profile.d/keelson.sh";
 pub const MODULES: &str = "/etc/modules-load.d/keelson.conf";
 pub const SYSCTLS: &str = "/etc/sysctl.d/90-keelson.conf";
+pub const UDEV_RULES: &str = "/etc/udev/rules.d/72-keelson-config-drive.rules";
 pub const SWAP_MASK: &str = "/etc/systemd/system/swap.target";
 
 /// Those that have a kubeconfig.
 pub const CLIENTS: [&str; 5] = ["admin", "controller-manager", "scheduler", "kubelet", "kube-proxy"];
-pub const SERVICES: [&str; 11] = [
+pub const SERVICES: [&str; 12] = [
     "keelson",
     "keelson-fetch",
+    "keelson-metadata",
     "keelson-update",
     "keelson-api-proxy",
     "containerd",
@@ -57,7 +59,7 @@ pub const SERVICES: [&str; 11] = [
 pub fn own() -> Vec<String> {
     let folders = ["/etc/keelson", "/run/keelson", STATE, OWN_BACKUPS, ETCD_DATA, PKI];
     let configs = [CONTAINERD_CONFIG, KUBELET_CONFIG, PROXY_CONFIG, SCHEDULER_CONFIG, ENCRYPTION_CONFIG];
-    let of_host = [PROFILE, MODULES, SYSCTLS, "/etc/cni/net.d/10-keelson.conflist"];
+    let of_host = [PROFILE, MODULES, SYSCTLS, UDEV_RULES, "/etc/cni/net.d/10-keelson.conflist"];
     let fixed = folders.into_iter().chain(configs).chain(of_host).map(String::from);
     fixed.chain(CLIENTS.map(kubeconfig)).chain(SERVICES.map(unit)).chain(SERVICES.map(enabling_link)).collect()
 }

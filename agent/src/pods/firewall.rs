@@ -1,19 +1,18 @@
-//! Three chains of our own in iptables, which kube-proxy needs anyway.
+//! Four chains of our own in iptables, which kube-proxy needs anyway.
 //!
-//! The metadata service is blocked in mangle's FORWARD. Only pods' packets are forwarded, so the host and its
-//! host-network pods pass; a Service's address has been translated by then; and no ACCEPT that a CNI or
+//! The metadata service is blocked in the mangle table: in FORWARD for pods, and in POSTROUTING for the host's users,
+//! and so for pods on its network. A Service's address has been translated by then, and no ACCEPT that a CNI or
 //! kube-proxy puts in the filter table can overrule it.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use crate::base::{Error, Result};
+use super::{metadata, routing};
+use crate::base::Result;
 use crate::host::{command, kernel};
 use crate::spec::{Cluster, Cni};
 
-const METADATA_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 169, 254);
-const METADATA_V6: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0xa9fe, 0xa9fe);
 const IPV4: &str = "iptables";
 const IPV6: &str = "ip6tables";
 
@@ -34,23 +33,22 @@ struct Wanted {
 }
 
 const METADATA: Chain = Chain { table: "mangle", name: "KEELSON-METADATA", parent: "FORWARD", place: "--insert" };
+const METADATA_USERS: Chain =
+    Chain { table: "mangle", name: "KEELSON-METADATA-USERS", parent: "POSTROUTING", place: "--insert" };
 const MASQUERADE: Chain = Chain { table: "nat", name: "KEELSON-MASQUERADE", parent: "POSTROUTING", place: "--append" };
 /// For images whose policy is to drop, as Docker makes it.
 const FORWARD: Chain = Chain { table: "filter", name: "KEELSON-FORWARD", parent: "FORWARD", place: "--append" };
 
-/// `openstack.metadata` as HOST:PORT.
-pub fn metadata_service(spec: &Cluster) -> Option<String> {
-    let url = spec.openstack.metadata.as_ref()?;
-    Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?))
+pub(super) async fn block(blocked: &[SocketAddr]) -> Result<()> {
+    ensure_all(&metadata_rules(blocked)).await
 }
 
-/// Blocks the usual addresses, and the `unusual` HOST:PORT. Its host may serve others too, on other ports.
-pub async fn block_metadata(unusual: Option<&str>) -> Result<()> {
-    ensure_all(&metadata_rules(unusual).await?).await
+pub(super) async fn has_block() -> bool {
+    METADATA_USERS.run(IPV4, &["--check", METADATA_USERS.parent, "--jump", METADATA_USERS.name]).await.is_ok()
 }
 
-pub(super) async fn ensure(spec: &Cluster) -> Result<()> {
-    let mut wanted = Vec::new();
+pub(super) async fn ensure(spec: &Cluster, blocked: &[SocketAddr]) -> Result<()> {
+    let mut wanted = metadata_rules(blocked);
     for pods in spec.network.pods.iter().filter(|_| spec.network.cni == Cni::Vxlan) {
         let program = program_for(pods.addr());
         let multicast = if program == IPV4 { "224.0.0.0/4" } else { "ff00::/8" };
@@ -59,38 +57,27 @@ pub(super) async fn ensure(spec: &Cluster) -> Result<()> {
         wanted.push(MASQUERADE.with(program, &[format!("-d {multicast} -j RETURN"), masquerade]));
         wanted.push(FORWARD.with(program, &[format!("-s {pods} -j ACCEPT"), format!("-d {pods} -j ACCEPT")]));
     }
-    let blocks = match spec.openstack.pods_reach_metadata {
-        true => Ok(Vec::new()),
-        false => metadata_rules(metadata_service(spec).as_deref()).await,
-    };
-    // A name that does not resolve must not cost the pods their network.
-    let resolved = blocks.map(|blocks| wanted.extend(blocks));
-    ensure_all(&wanted).await.and(resolved)
+    ensure_all(&wanted).await
 }
 
-async fn metadata_rules(unusual: Option<&str>) -> Result<Vec<Wanted>> {
-    let mut sockets: Vec<SocketAddr> = Vec::new();
-    if let Some(service) = unusual {
-        sockets.extend(tokio::net::lookup_host(service).await.map_err(|cause| {
-            Error::passing(format!("cannot block pods from the metadata service at {service}: {cause}"))
-                .fix("make that name resolve, or give openstack.metadata an address")
-        })?);
+fn metadata_rules(blocked: &[SocketAddr]) -> Vec<Wanted> {
+    let to = |socket: &SocketAddr| format!("-d {} -p tcp -m tcp --dport {}", IpNet::from(socket.ip()), socket.port());
+    let mut wanted = Vec::new();
+    for usual in metadata::USUAL.into_iter().filter(|_| !blocked.is_empty()) {
+        let family = blocked.iter().filter(|socket| socket.is_ipv4() == usual.is_ipv4());
+        let mut of_pods = vec![format!("-d {} -j DROP", IpNet::from(usual))];
+        of_pods.extend(family.clone().filter(|socket| socket.ip() != usual).map(|socket| to(socket) + " -j DROP"));
+        // Not `! --uid-owner 0`, which also matches the last packets of a socket that root has closed.
+        let of_users = family.map(|socket| format!("{} -m owner --uid-owner {} -j DROP", to(socket), routing::USERS));
+        wanted.push(METADATA.with(program_for(usual), &of_pods));
+        wanted.push(METADATA_USERS.with(program_for(usual), &Vec::from_iter(of_users)));
     }
-    sockets.sort();
-    let block = |usual: IpAddr| {
-        let same_family = sockets.iter().filter(|socket| socket.is_ipv4() == usual.is_ipv4());
-        let by_port = |socket: &SocketAddr| {
-            format!("-d {} -p tcp -m tcp --dport {} -j DROP", IpNet::from(socket.ip()), socket.port())
-        };
-        let rules = [format!("-d {} -j DROP", IpNet::from(usual))].into_iter().chain(same_family.map(by_port));
-        METADATA.with(program_for(usual), &rules.collect::<Vec<_>>())
-    };
-    Ok(vec![block(METADATA_V4.into()), block(METADATA_V6.into())])
+    wanted
 }
 
 async fn ensure_all(wanted: &[Wanted]) -> Result<()> {
-    // Where IPv6 is not forwarded no pod has it, and the kernel may lack its tables.
-    let forwards_ipv6 = kernel::sysctl("net.ipv6.conf.all.forwarding").is_some_and(|value| value != "0");
+    // Without IPv6 the kernel may lack its tables.
+    let has_ipv6 = kernel::sysctl("net.ipv6.conf.all.disable_ipv6").is_some_and(|value| value == "0");
     let mut errors = Vec::new();
     for program in [IPV4, IPV6] {
         let family: Vec<_> = wanted.iter().filter(|wanted| wanted.program == program).collect();
@@ -99,9 +86,9 @@ async fn ensure_all(wanted: &[Wanted]) -> Result<()> {
         }
         for wanted in family {
             match wanted.ensure().await {
-                Err(error) if wanted.chain.name != METADATA.name => errors.push(error),
-                Err(error) if program == IPV4 || forwards_ipv6 => {
-                    errors.push(error.context("cannot block pods from the metadata service"));
+                Err(error) if !wanted.chain.name.starts_with(METADATA.name) => errors.push(error),
+                Err(error) if program == IPV4 || has_ipv6 => {
+                    errors.push(error.context("cannot block the metadata service"));
                 }
                 _ => {}
             }
@@ -127,8 +114,9 @@ async fn restore(program: &str, script: &str) -> Result<String> {
 /// What an earlier revision may have left.
 pub(super) async fn remove_unwanted(spec: &Cluster) {
     let is_external = spec.network.cni == Cni::External;
+    let is_open = spec.openstack.pods_reach_metadata;
     for (chain, is_unwanted) in
-        [(METADATA, spec.openstack.pods_reach_metadata), (MASQUERADE, is_external), (FORWARD, is_external)]
+        [(METADATA, is_open), (METADATA_USERS, is_open), (MASQUERADE, is_external), (FORWARD, is_external)]
     {
         if is_unwanted {
             chain.remove(IPV4).await;
@@ -138,7 +126,7 @@ pub(super) async fn remove_unwanted(spec: &Cluster) {
 }
 
 pub(super) async fn remove_all() {
-    for chain in [METADATA, MASQUERADE, FORWARD] {
+    for chain in [METADATA, METADATA_USERS, MASQUERADE, FORWARD] {
         chain.remove(IPV4).await;
         chain.remove(IPV6).await;
     }

@@ -11,7 +11,9 @@
 mod cni;
 mod firewall;
 mod lookout;
+mod metadata;
 mod names;
+mod routing;
 mod table;
 mod tunnel;
 mod watch;
@@ -24,13 +26,13 @@ use tokio::time::sleep;
 
 use crate::base::Result;
 use crate::host::Root;
-use crate::identity::Identity;
+use crate::identity::{Identity, hide_user_data};
 use crate::net::Backoff;
 use crate::node::Trouble;
 use crate::spec::{Cluster, Cni};
 use crate::state::Revision;
-pub use firewall::{block_metadata, metadata_service};
 use lookout::{Lookout, RECHECK};
+pub use metadata::{block_metadata, block_metadata_early, metadata_service};
 pub use names::{NAMES_FOLDER, share_names};
 use table::{Claims, Table};
 use tunnel::Tunnel;
@@ -58,6 +60,7 @@ pub async fn keep(root: &Root, revision: &Revision, identity: &Identity) -> Infa
 /// Takes away all that [`keep`] and the pods have made of the network.
 pub async fn dismantle(root: &Root) -> Result<()> {
     firewall::remove_all().await;
+    let _ = routing::ensure(&[]).await;
     tunnel::remove().await;
     if root.follow(cni::PATH).exists() {
         let _ = crate::host::command::output("ip", &["link", "delete", cni::BRIDGE]).await;
@@ -71,10 +74,20 @@ async fn keep_firewall(root: &Root, spec: &Cluster) -> Infallible {
     let lookout = Lookout::for_firewall();
     firewall::remove_unwanted(spec).await;
     loop {
-        let error = firewall::ensure(spec).await.err();
+        let error = protect(root, spec).await.err();
         trouble.set(error.as_ref());
         next_look(error.is_some(), &mut backoff, &lookout).await;
     }
+}
+
+/// Each part is tried, whatever came of the others.
+async fn protect(root: &Root, spec: &Cluster) -> Result<()> {
+    let (blocked, resolved) = match spec.openstack.pods_reach_metadata {
+        true => (Vec::new(), Ok(())),
+        false => metadata::sockets(root, metadata_service(spec).as_deref(), true).await,
+    };
+    let filtered = firewall::ensure(spec, &blocked).await;
+    filtered.and(routing::ensure(&blocked).await).and(resolved).and(hide_user_data(root))
 }
 
 async fn keep_routes(

@@ -145,6 +145,13 @@ impl<'a> Reset<'a> {
             workloads::unmount()?;
             pods::dismantle(root).await?;
             outcome.done.push("ended every pod and service, and removed the pod network".into());
+            if self.known.as_ref().is_some_and(|known| known.identity.provider_id.is_some()) {
+                outcome.warnings.push(
+                    "any user of this server can now read its user-data, with the cluster's secrets, from the metadata \
+                     service; delete the server, or rebuild it with other user-data"
+                        .into(),
+                );
+            }
         }
 
         let report = Report::quiet();

@@ -1,4 +1,4 @@
-//! The pod network, CoreDNS, and the wall between pods and the metadata service.
+//! The pod network, CoreDNS, and who can read user-data.
 
 use keelson_tests::{CLUSTER, Cluster, GATEWAY, Host, Outcome, PATIENCE, eventually, seconds};
 use serde_json::json;
@@ -6,6 +6,10 @@ use serde_json::json;
 use crate::{POD, cluster};
 
 const PAGE_BYTES: usize = 200_000;
+const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+const FLUSH_FIREWALL: &str = "iptables -t mangle -F; ip6tables -t mangle -F";
+const FLUSH_ROUTING: &str =
+    "for family in -4 -6; do for rule in 5 4 3 6; do while ip $family rule del priority $rule; do :; done; done; done";
 
 fn in_pod(cluster: &Cluster, pod: &str, script: &str) -> Outcome {
     cluster.kubectl(&format!("exec {pod} -- sh -ec '{script}'"))
@@ -17,7 +21,14 @@ fn pod_address(cluster: &Cluster, pod: &str) -> String {
 
 /// Makes a pod that stays on `host`, unless it is there already.
 fn ensure_pod(cluster: &Cluster, name: &str, host: &Host, host_network: bool, script: &str) {
-    let container = json!({"name": "main", "image": "localhost/lab/busybox:1", "command": ["sh", "-c", script]});
+    ensure_pod_as(cluster, name, host, host_network, 0, script);
+}
+
+fn ensure_pod_as(cluster: &Cluster, name: &str, host: &Host, host_network: bool, user: u32, script: &str) {
+    let container = json!({
+        "name": "main", "image": "localhost/lab/busybox:1", "command": ["sh", "-c", script],
+        "securityContext": {"runAsUser": user},
+    });
     let pod = json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"run": name}},
         "spec": {"nodeName": host.name, "hostNetwork": host_network, "containers": [container]},
@@ -93,25 +104,128 @@ fn coredns_answers_the_names_that_gossip_knows() {
     }
 }
 
-#[test]
-fn only_pods_on_the_hosts_network_reach_the_metadata_service() {
-    let cluster = cluster();
-    let worker = &cluster.worker.host;
-    assert_metadata_is_blocked(&cluster);
-    ensure_pod(&cluster, "on-the-host", worker, true, "exec sleep 999");
-    let answer =
-        eventually("metadata", PATIENCE, || in_pod(&cluster, "on-the-host", &metadata_request(&cluster)).result());
-    assert!(answer.contains(&cluster.worker.server.id), "{answer}");
-    cluster.kubectl("delete pod on-the-host --now --wait=false").ok();
+fn metadata_url(cluster: &Cluster) -> String {
+    format!("{}/openstack/latest/meta_data.json", cluster.deployment.cloud.metadata_url())
+}
 
-    // With the daemon stopped, only kubelet's own start can have put the rules back.
-    worker.sh("systemctl stop keelson; iptables -t mangle -F; ip6tables -t mangle -F").ok();
+/// `request` is curl's arguments. Root shows that the service answers.
+#[track_caller]
+fn assert_only_root_reaches(host: &Host, request: &str) {
+    eventually("an answer to root", PATIENCE, || host.sh(&format!("curl -fsS -m 20 {request}")).result());
+    let outcome = host.sh(&format!("{AS_NOBODY} curl -fsS --connect-timeout 1 {request}"));
+    // It cannot connect, or gives up trying.
+    assert!(matches!(outcome.code, Some(7 | 28)), "{outcome}");
+}
+
+#[test]
+fn only_root_on_the_hosts_network_reaches_the_metadata_service() {
+    let cluster = cluster();
+    let (master, worker, url) = (&cluster.master.host, &cluster.worker.host, metadata_url(&cluster));
+    assert_only_root_reaches(master, &url);
+    assert_only_root_reaches(master, &format!("--interface eth0 {url}"));
+    master.sh(&format!("{AS_NOBODY} curl -fsS http://{GATEWAY}:5000/v3")).ok();
+    assert_metadata_is_blocked(&cluster);
+
+    // The first is like Cinder CSI's plugin, which must learn its server's id.
+    ensure_pod_as(&cluster, "root", worker, true, 0, "exec sleep 999");
+    ensure_pod_as(&cluster, "user", worker, true, 65532, "exec sleep 999");
+    let answer = eventually("metadata", PATIENCE, || in_pod(&cluster, "root", &metadata_request(&cluster)).result());
+    assert!(answer.contains(&cluster.worker.server.id), "{answer}");
+    let refusal = in_pod(&cluster, "user", &metadata_request(&cluster)).refused();
+    assert!(refusal.contains("Permission denied"), "{refusal}");
+    cluster.kubectl("delete pod root user --now --wait=false").ok();
+
+    // With the daemon stopped, only kubelet's own start can put the rules back.
+    worker.sh(&format!("systemctl stop keelson; {FLUSH_FIREWALL}")).ok();
+    assert_only_root_reaches(worker, &url);
+    assert_metadata_is_blocked(&cluster);
+    worker.sh(FLUSH_ROUTING).ok();
     eventually("metadata with no rules", PATIENCE, || in_pod(&cluster, POD, &metadata_request(&cluster)).result());
     worker.sh("systemctl restart kubelet").ok();
-    assert_metadata_is_blocked(&cluster);
     // No test sends anything to the usual addresses, so their rules are only read.
-    let rules = worker.sh("iptables -t mangle -S; ip6tables -t mangle -S; systemctl start keelson").ok();
-    assert!(rules.contains("-d 169.254.169.254/32 -j DROP") && rules.contains("-d fe80::a9fe:a9fe/128 -j DROP"));
+    let rules = worker.sh("iptables -t mangle -S; ip6tables -t mangle -S; ip -4 rule; ip -6 rule").ok();
+    for (address, length) in [("169.254.169.254", 32), ("fe80::a9fe:a9fe", 128)] {
+        let of_users =
+            format!("-d {address}/{length} -p tcp -m tcp --dport 80 -m owner --uid-owner 1-4294967294 -j DROP");
+        assert!(rules.contains(&format!("-d {address}/{length} -j DROP")) && rules.contains(&of_users), "{rules}");
+        assert_eq!(rules.matches(&format!("from all to {address} ")).count(), 3, "{rules}");
+    }
+    worker.sh(FLUSH_ROUTING).ok();
+    assert_only_root_reaches(worker, &url);
+    assert_metadata_is_blocked(&cluster);
+    worker.sh("systemctl start keelson").ok();
+    cluster.wait_until_ready();
+}
+
+/// The files in `folders` that `who` can read, and that hold the master's sealing key.
+fn copies_of_user_data(host: &Host, who: &str, folders: &str) -> String {
+    let key = "grep -o -m 1 'AGE-SECRET-KEY-[A-Z0-9]*' /etc/keelson/boot.yaml";
+    host.sh(&format!("key=$({key}); {who} grep -rlsF -D skip --exclude-dir=containerd $key {folders} || true")).ok()
+}
+
+#[test]
+fn only_root_reads_a_copy_of_user_data() {
+    let cluster = cluster();
+    let master = &cluster.master.host;
+    let of_root = copies_of_user_data(master, "", "/var/lib/cloud");
+    assert!(of_root.contains("/seed/config_drive/") && of_root.contains("/user-data.txt"), "{of_root}");
+    assert_eq!(copies_of_user_data(master, AS_NOBODY, "/etc /run /tmp /var"), "");
+}
+
+#[test]
+#[ignore = "long suite"]
+fn user_data_is_closed_from_the_start_of_a_boot_and_on_a_mounted_drive_and_over_ipv6() {
+    let cluster = cluster();
+    let (master, lab) = (&cluster.master.host, cluster.deployment.cloud.lab());
+
+    // The lab's kernel has neither ISO 9660 nor FAT, so this is ext4 with a FAT label in its unused first sector.
+    lab.create_disk("drive", "16M");
+    let drive = master.attach_disk("drive");
+    let making = format!(
+        "mkfs.ext4 -q -d /var/lib/cloud/seed/config_drive {drive}
+         printf 'config-2   FAT' | dd of={drive} bs=1 seek=43 conv=notrunc
+         mkdir -p /mnt/config; chmod 644 /var/lib/cloud/instance/user-data.txt"
+    );
+    master.sh(&making).ok();
+    // It starts as early as a service of an ordinary user can.
+    let spy = format!(
+        "[Unit]\nDefaultDependencies=no\nAfter=sysinit.target\nBefore=basic.target\n\
+         [Service]\nUser=nobody\nStandardOutput=append:/root/spied\n\
+         ExecStart=sh -c 'while :; do curl -s --interface eth0 --connect-timeout 0.2 {}; \
+         cat /mnt/config/*/*/user_data /var/lib/cloud/seed/*/*/*/user_data /var/lib/cloud/instance/user-data.txt; \
+         echo tried; sleep 0.2; done'\nStandardError=null\n[Install]\nWantedBy=multi-user.target\n",
+        metadata_url(&cluster)
+    );
+    master.write("/etc/systemd/system/spy.service", &spy);
+    let mount = format!(
+        "[Unit]\nBefore=local-fs.target\nDefaultDependencies=no\n[Service]\nType=oneshot\nExecStart=mount -o ro {drive} /mnt/config\n[Install]\nWantedBy=local-fs.target\n"
+    );
+    master.write("/etc/systemd/system/drive.service", &mount);
+    master.sh("systemctl enable spy drive").ok();
+    master.cut_power().boot().wait_for_cloud_init();
+    cluster.wait_until_ready();
+    let spied = master.sh("systemctl disable --now spy drive; sort -u /root/spied").ok();
+    assert_eq!(spied, "tried\n");
+    assert_eq!(copies_of_user_data(master, "", "/mnt/config"), "/mnt/config/openstack/latest/user_data\n");
+    assert_eq!(master.sh(&format!("stat -Lc %a {drive}; umount -R /mnt/config")).ok(), "600\n");
+    assert_eq!(master.sh("journalctl -b | grep -c 'ordering cycle' || true").ok(), "0\n");
+    lab.detach_disk("drive");
+
+    // A link-local address of the lab's own, with a server of this test, stands for that of the metadata service.
+    let (address, port) = ("fe80::77:1", lab.free_port());
+    lab.control(&["net", "ip", "address", "add", &format!("{address}/64"), "dev", "br0", "nodad"]).ok();
+    let empty = tempfile::tempdir_in(lab.dir()).unwrap();
+    let mut server = lab.command("python3");
+    lab.spawn(server.args(["-m", "http.server", "-b", "::", &port.to_string(), "-d"]).arg(empty.path()), port);
+    let (url, block) =
+        (format!("-g 'http://[{address}%25eth0]:{port}/'"), format!("keelson block-metadata [{address}]:{port}"));
+    master.sh("systemctl stop keelson").ok();
+    eventually("the open server", PATIENCE, || master.sh(&format!("{AS_NOBODY} curl -fsS -m 5 {url}")).result());
+    for flush in [FLUSH_FIREWALL, FLUSH_ROUTING] {
+        master.sh(&format!("set -f; {block}; {flush}")).ok();
+        assert_only_root_reaches(master, &url);
+    }
+    master.sh("systemctl start keelson").ok();
     cluster.wait_until_ready();
 }
 
@@ -127,6 +241,11 @@ fn a_running_daemon_hears_of_a_flushed_firewall_and_flushed_routes() {
     // Twice, so that neither the first look nor the one in every five minutes can be what mends it.
     for _ in 0..2 {
         worker.sh("ip route flush dev keelson-vxlan; iptables -t mangle -F").ok();
+        let flushed = std::time::Instant::now();
+        eventually("the block", PATIENCE, || {
+            worker.sh("iptables -t mangle -S KEELSON-METADATA-USERS 1 | grep DROP").result()
+        });
+        eprintln!("the metadata block was back after {:.1?}", flushed.elapsed());
         eventually("the routes and rules", keelson_tests::seconds(90), || {
             Some(worker.sh(state).ok()).filter(|now| *now == before).ok_or("others")
         });

@@ -6,11 +6,26 @@ use super::Attempt;
 use crate::base::{Error, Result};
 use crate::node::boot_copy::BootCopy;
 use crate::node::{Access, Desired, Goal, Progress, Update};
+use crate::pods;
 use crate::spec::Role;
 use crate::store::Store;
 
 impl Attempt<'_> {
+    /// A first boot has no unit yet that blocks the metadata service, and from here on it may wait for long.
     pub(super) async fn revision(&mut self) -> Result<Desired> {
+        let root = &self.run.root;
+        let is_unguarded = root.is_live() && !self.run.dry_run && self.ledger.role.is_none();
+        if is_unguarded {
+            pods::block_metadata_early(root, None).await;
+        }
+        let desired = self.find_revision().await?;
+        if is_unguarded {
+            pods::block_metadata_early(root, Some(&desired.revision.spec)).await;
+        }
+        Ok(desired)
+    }
+
+    async fn find_revision(&mut self) -> Result<Desired> {
         let (root, boot, ledger) = (&self.run.root, &self.boot, &self.ledger);
         let saved = Desired::saved(root, boot, ledger).await;
         let update = Update::under_way(root);

@@ -15,6 +15,7 @@ mod hints;
 mod keeper;
 mod metrics;
 mod names;
+mod own_node;
 mod public_record;
 mod pulse;
 mod supervisor;
@@ -39,11 +40,13 @@ pub async fn run(root: Root) -> Result<()> {
 
     let follow = || rollout::follow(&root, &sessions, knowledge.clone());
     let watch_credentials = || credentials::watch(&root, &sessions, knowledge.clone());
+    let watch_node = || own_node::watch(&root, &sessions, knowledge.clone());
     tokio::select! {
         never = supervise(&root, "the node's upkeep", || keeper::keep(&root, &sessions, &knowledge)) => match never {},
         never = supervise(&root, "the rollout's follower", follow) => match never {},
         never = supervise(&root, "the sender of events", || herald::proclaim(&root, &knowledge)) => match never {},
         never = supervise(&root, "the check of credentials", watch_credentials) => match never {},
+        never = supervise(&root, "the watch of the node's name", watch_node) => match never {},
         never = systemd::feed_watchdog() => match never {},
         _ = terminate.recv() => {}
     }

@@ -11,6 +11,7 @@ mod interfaces;
 mod iso9660;
 mod metadata;
 mod name;
+mod ownership;
 mod running;
 mod tree;
 
@@ -26,6 +27,7 @@ use crate::openstack::Session;
 use crate::spec::{Cloud, Cluster, Network, OpenStack, is_label};
 pub use copies::hide_user_data;
 use metadata::Metadata;
+pub use ownership::{Binding, Owner, Pass, Proof};
 
 const SAVED: &str = "/var/lib/keelson/identity.json";
 const FORMAT: u32 = 1;

@@ -14,6 +14,7 @@ use super::revisions::Revisions;
 use crate::base::{Error, Result, Secret};
 use crate::etcd::{self, Witness};
 use crate::host::Root;
+use crate::identity::{Pass, Proof};
 use crate::kube::{self, Kube, Marker, Registration};
 use crate::node::{Access, Desired, Sessions};
 use crate::openstack::{CLUSTER_TAG, GROUP_TAG, Server, Service};
@@ -105,16 +106,9 @@ impl Admission {
         }
         let (name, instance_id) = (request.name.as_str(), request.instance_id.as_str());
         let has_controller = spec.openstack.cloud_controller.enabled;
-        let mut registration = Registration {
-            name,
-            instance_id,
-            address: source,
-            provider_id: None,
-            zone: None,
-            group_name,
-            group,
-            has_controller,
-        };
+        let mut registration =
+            Registration { name, instance_id, provider_id: None, zone: None, group_name, group, has_controller };
+        let nova = access.cloud.as_ref().filter(|_| spec.cloud == Cloud::OpenStack);
         if spec.cloud == Cloud::OpenStack {
             let own_trouble =
                 |error: Error| Error { kind: crate::base::Kind::Passing, ..error.context("it cannot ask Nova") };
@@ -125,7 +119,10 @@ impl Admission {
             registration.zone = server.and_then(|server| server.zone);
         }
         self.kube.is_ready().await.map_err(|_| Error::passing("its API server is not ready yet"))?;
-        registration.apply(&self.kube, access.cloud.as_ref(), &Marker::new(desired.authorities(CaName::Etcd))).await?;
+        let marker = Marker::new(desired.authorities(CaName::Etcd));
+        let proof = self.proof(caller, instance_id, request.machine_key.as_ref());
+        let binding = registration.admit(&self.kube, nova, &marker, &proof).await?;
+        let pass = Pass { name: name.into(), instance_id: instance_id.into(), binding };
 
         tracing::info!("{name} ({source}) has joined the group {group_name}");
         Ok(JoinResponse {
@@ -133,9 +130,13 @@ impl Admission {
             gossip_certificate: certify_for_gossip(&sealed.keys, &spec.name, name, Role::Worker, &gossip_key)?,
             gossip_keys: sealed.keys.gossip_keys.clone(),
             logins: own.logins_for(group_name).unwrap_or_default(),
-            pass: Some(pass::issue(desired, group_name, name, instance_id)),
+            pass: Some(pass::issue(desired, group_name, &pass)),
             epoch: self.epoch(),
         })
+    }
+
+    fn proof<'a>(&self, caller: &'a Caller, instance_id: &str, key: Option<&'a Secret>) -> Proof<'a> {
+        Proof { key, pass: caller.pass.as_ref().filter(|pass| pass.instance_id == instance_id), epoch: self.epoch() }
     }
 
     pub(super) fn epoch(&self) -> u64 {
@@ -144,7 +145,7 @@ impl Admission {
 
     /// While the API is down a pass is taken at its word, so that a worker can still be repaired.
     pub(super) async fn check_reader(&self, caller: &Caller, group: &str) -> Result<()> {
-        let Caller::Node { name, instance_id } = caller else { return Ok(()) };
+        let Some(Pass { name, instance_id, .. }) = &caller.pass else { return Ok(()) };
         self.check_pass(caller, group, name, instance_id)
             .await
             .or_else(|error| if error.is_passing() { Ok(()) } else { Err(error) })
@@ -152,16 +153,10 @@ impl Admission {
 
     /// A pass admits no new machine, and deleting a Node revokes it.
     async fn check_pass(&self, caller: &Caller, group: &str, name: &str, instance_id: &str) -> Result<()> {
-        match caller {
-            Caller::Anyone => Ok(()),
-            Caller::Node { name: own, instance_id: own_id }
-                if own == name
-                    && own_id == instance_id
-                    && kube::is_registered(&self.kube, name, instance_id, group).await? =>
-            {
-                Ok(())
-            }
-            Caller::Node { .. } => Err(wrong_token()),
+        let is_its_own = caller.pass.as_ref().is_some_and(|pass| pass.name == name && pass.instance_id == instance_id);
+        match caller.has_token || (is_its_own && kube::is_registered(&self.kube, name, instance_id, group).await?) {
+            true => Ok(()),
+            false => Err(wrong_token()),
         }
     }
 
@@ -176,7 +171,8 @@ impl Admission {
             return Err(Error::invalid("that cannot be a node's name"));
         }
         self.check_pass(caller, group, &request.name, &request.instance_id).await?;
-        kube::give_up_node(&self.kube, &request.name, &request.instance_id, Some((group, source))).await?;
+        let proof = self.proof(caller, &request.instance_id, request.machine_key.as_ref());
+        kube::give_up_node(&self.kube, &request.name, &request.instance_id, Some(&proof)).await?;
         tracing::info!("{} ({source}) has left the cluster", request.name);
         Ok(())
     }
@@ -184,9 +180,9 @@ impl Admission {
 
 pub(super) fn identify(desired: &Desired, group: &str, token: &Secret, pass: &str) -> Result<Caller> {
     let is_for_workers = desired.revision.spec.groups.get(group).is_some_and(|group| group.role == Role::Worker);
-    let is_right = secrets_of(desired)?.keys.join_tokens(group).any(|right| right == *token);
-    let caller = if is_right { Some(Caller::Anyone) } else { pass::holder(desired, group, pass) };
-    caller.filter(|_| is_for_workers).ok_or_else(wrong_token)
+    let has_token = secrets_of(desired)?.keys.join_tokens(group).any(|right| right == *token);
+    let caller = Caller { has_token, pass: pass::verify(desired, group, pass) };
+    Some(caller).filter(|caller| is_for_workers && (has_token || caller.pass.is_some())).ok_or_else(wrong_token)
 }
 
 fn wrong_token() -> Error {

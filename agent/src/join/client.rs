@@ -13,7 +13,7 @@ use time::OffsetDateTime;
 use url::Url;
 
 use super::protocol::{self, JoinRequest, JoinResponse, LeaveRequest, MESSAGE_LIMIT, Refusal};
-use super::{GossipPass, Grant, Greeter, Masters, Unverified};
+use super::{GossipPass, Grant, Greeter, MachineKey, Masters, Unverified, pass};
 use crate::base::{Error, Result, Secret};
 use crate::boot::{BootConfig, Privilege};
 use crate::host::{Root, Saved};
@@ -75,6 +75,7 @@ impl ControlPlane {
             is_first,
             public_keys: [pki::public_key_of(&keys[0])?, pki::public_key_of(&keys[1])?, pki::public_key_of(&keys[2])?],
             gossip_key: gossip_key.public().to_base64(),
+            machine_key: Some(MachineKey::ensure(&self.root, identity)?),
         };
         let response =
             self.ask(&identity.addresses, Method::POST, protocol::JOIN, |builder| builder.json(&request)).await?;
@@ -123,7 +124,8 @@ impl ControlPlane {
 
     /// A kubelet may not delete its own Node, so a master does.
     pub async fn leave(&self, identity: &Identity) -> Result<()> {
-        let request = LeaveRequest { name: identity.name.clone(), instance_id: identity.instance_id.clone() };
+        let (name, instance_id) = (identity.name.clone(), identity.instance_id.clone());
+        let request = LeaveRequest { name, instance_id, machine_key: MachineKey::of(&self.root, identity)? };
         self.ask(&identity.addresses, Method::POST, protocol::LEAVE, |builder| builder.json(&request)).await.map(drop)
     }
 
@@ -141,8 +143,11 @@ impl ControlPlane {
             let from = own_addresses.iter().find(|own| own.is_ipv4() == master.is_ipv4()).copied();
             let request = self.greeter.request(master, from, method.clone(), path)?;
             let request = request.bearer_auth(self.token.expose()).header(protocol::GROUP_HEADER, &self.group);
-            let request =
-                self.pass.iter().fold(request, |request, pass| request.header(protocol::PASS_HEADER, pass.expose()));
+            let request = self.pass.iter().map(Secret::expose).fold(request, |request, whole| {
+                request
+                    .header(protocol::PASS_HEADER, pass::without_binding(whole))
+                    .header(protocol::BOUND_PASS_HEADER, whole)
+            });
             match complete(request).send().await {
                 Ok(response) if is_an_answer(response.status()) => return Ok(response),
                 Ok(response) => errors.push(refusal(response).await.context(format_args!("the master {master}"))),

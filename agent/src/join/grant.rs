@@ -6,7 +6,7 @@ use time::OffsetDateTime;
 
 use crate::base::{Digest, Document, Error, Result, Secret, unix_seconds};
 use crate::host::Saved;
-use crate::identity::Identity;
+use crate::identity::{Identity, Pass};
 use crate::node::Desired;
 use crate::pki::{Issued, Profile};
 use crate::plan::NodeProfiles;
@@ -41,6 +41,12 @@ impl Grant {
     pub fn is_for(&self, identity: &Identity) -> bool {
         let profiles = NodeProfiles::new(&identity.name, &identity.addresses).into_array();
         self.instance_id == identity.instance_id && self.certificates.iter().map(|(profile, _)| profile).eq(&profiles)
+    }
+
+    /// What its pass says. The grant is for `identity`.
+    pub fn pass_of(&self, identity: &Identity) -> Pass {
+        let binding = self.pass.as_ref().and_then(|pass| super::pass::read(pass.expose())?.binding);
+        Pass { name: identity.name.clone(), instance_id: identity.instance_id.clone(), binding }
     }
 }
 

@@ -6,7 +6,7 @@
 //! GET  /v1/hello        proves that this is a master, and tells etcd's epoch and the settled revision; needs no token
 //! GET  /v1/store/KEY    the pointer, revisions and assets; never what is sealed
 //! GET  /v1/etcd/ASK     from another master: whether this one is blank
-//! POST /v1/join         public keys in, certificates out
+//! POST /v1/join         public keys and the machine's key in, certificates out
 //! POST /v1/leave        a worker that is being reset gives up its Node
 //! ```
 
@@ -16,6 +16,7 @@ mod grant;
 mod greeting;
 pub mod hint;
 mod limits;
+mod machine_key;
 mod masters;
 mod pass;
 mod protocol;
@@ -26,6 +27,7 @@ pub use admission::Admission;
 pub use client::ControlPlane;
 pub use grant::{GossipPass, Grant, reason_to_join};
 pub use greeting::{BRIEF_LIMIT, Greeter, masters_in_nova};
+pub use machine_key::MachineKey;
 pub use masters::{Masters, Unverified};
 pub use protocol::server_name;
 pub use server::serve;

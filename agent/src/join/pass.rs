@@ -2,33 +2,81 @@
 //!
 //! It is good for one name, instance and group, and under the cluster's CA. Unlike a certificate it does not
 //! expire, so a node that was off for long still recovers alone.
+//!
+//! Its words are the name, the instance and a MAC, and then the Node's binding with a MAC of its own. A master that
+//! binds no names reads only a pass of three words.
 
 use crate::base::Secret;
+use crate::identity::{Binding, Pass};
 use crate::node::Desired;
 use crate::pki::CaName;
 use crate::state::Voucher;
 
-/// Who is asking.
-pub(super) enum Caller {
-    /// Whoever has the group's token.
-    Anyone,
-    Node {
-        name: String,
-        instance_id: String,
-    },
+/// Who is asking. It has the token or a pass, or both.
+pub(super) struct Caller {
+    pub has_token: bool,
+    pub pass: Option<Pass>,
 }
 
-pub(super) fn issue(desired: &Desired, group: &str, name: &str, instance_id: &str) -> Secret {
-    let mac = voucher(desired).sign(&format!("{group} {name} {instance_id}"));
-    Secret::new(format!("{name} {instance_id} {mac}"))
+pub(super) fn issue(desired: &Desired, group: &str, pass: &Pass) -> Secret {
+    write(&voucher(desired), group, pass)
 }
 
-pub(super) fn holder(desired: &Desired, group: &str, pass: &str) -> Option<Caller> {
-    let [name, instance_id, mac] = Vec::from_iter(pass.split(' '))[..] else { return None };
-    let is_right = voucher(desired).verify(&format!("{group} {name} {instance_id}"), mac);
-    is_right.then(|| Caller::Node { name: name.into(), instance_id: instance_id.into() })
+pub(super) fn verify(desired: &Desired, group: &str, text: &str) -> Option<Pass> {
+    check(&voucher(desired), group, text)
+}
+
+/// What it says, whoever wrote it.
+pub(super) fn read(text: &str) -> Option<Pass> {
+    let (name, instance_id, binding) = match Vec::from_iter(text.split(' '))[..] {
+        [name, instance_id, _] => (name, instance_id, None),
+        [name, instance_id, _, binding, _] => (name, instance_id, Some(Binding::parse(binding)?)),
+        _ => return None,
+    };
+    Some(Pass { name: name.into(), instance_id: instance_id.into(), binding })
+}
+
+pub(super) fn without_binding(text: &str) -> &str {
+    text.match_indices(' ').nth(2).map_or(text, |(end, _)| &text[..end])
+}
+
+fn write(voucher: &Voucher, group: &str, Pass { name, instance_id, binding }: &Pass) -> Secret {
+    let subject = format!("{group} {name} {instance_id}");
+    let bound = binding.as_ref().map(|binding| format!(" {binding} {}", voucher.sign(&format!("{subject} {binding}"))));
+    Secret::new(format!("{name} {instance_id} {}{}", voucher.sign(&subject), bound.unwrap_or_default()))
+}
+
+/// The last MAC covers all that the pass says.
+fn check(voucher: &Voucher, group: &str, text: &str) -> Option<Pass> {
+    let pass = read(text)?;
+    let binding = pass.binding.as_ref().map(|binding| format!(" {binding}")).unwrap_or_default();
+    let subject = format!("{group} {} {}{binding}", pass.name, pass.instance_id);
+    voucher.verify(&subject, text.rsplit(' ').next()?).then_some(pass)
 }
 
 fn voucher(desired: &Desired) -> Voucher {
     Voucher::new(desired.authorities(CaName::Cluster), "keelson node pass 1")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pki::Authority;
+
+    #[test]
+    fn a_pass_vouches_for_its_binding_and_its_first_words_are_a_pass_without_one() {
+        let voucher = Voucher::new(&[Authority { certificate: String::new(), key: Secret::new("key") }], "test");
+        let pass = Pass { name: "a".into(), instance_id: "1".into(), binding: Binding::parse("700-beef") };
+        let issued = write(&voucher, "web", &pass);
+        let (text, short) = (issued.expose(), without_binding(issued.expose()));
+
+        assert_eq!(check(&voucher, "web", text), Some(pass.clone()));
+        assert_eq!(check(&voucher, "web", short), Some(Pass { binding: None, ..pass }));
+        assert_eq!(without_binding(short), short);
+        assert_eq!(check(&voucher, "db", text), None);
+        let reused = format!("{short} 700-beef {}", short.rsplit(' ').next().unwrap());
+        for forged in [text.replace("700-", "701-"), text.replacen("a 1", "b 1", 1), reused, String::new()] {
+            assert_eq!(check(&voucher, "web", &forged), None, "{forged}");
+        }
+    }
 }

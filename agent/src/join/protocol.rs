@@ -13,6 +13,8 @@ pub(super) const JOIN: &str = "/v1/join";
 pub(super) const LEAVE: &str = "/v1/leave";
 pub(super) const GROUP_HEADER: &str = "keelson-group";
 pub(super) const PASS_HEADER: &str = "keelson-pass";
+/// The whole pass. The other header has it without its binding, as every master can read it.
+pub(super) const BOUND_PASS_HEADER: &str = "keelson-bound-pass";
 pub(super) const EPOCH_HEADER: &str = "keelson-epoch";
 pub(super) const MESSAGE_LIMIT: usize = 256 * 1024;
 
@@ -37,6 +39,8 @@ pub(super) struct JoinRequest {
     /// PEM, for kubelet's client and serving certificates and for kube-proxy's.
     pub public_keys: [String; 3],
     pub gossip_key: String,
+    #[serde(default)]
+    pub machine_key: Option<Secret>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,6 +61,8 @@ pub(super) struct JoinResponse {
 pub(super) struct LeaveRequest {
     pub name: String,
     pub instance_id: String,
+    #[serde(default)]
+    pub machine_key: Option<Secret>,
 }
 
 /// The body of any answer but a success.

@@ -89,7 +89,8 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
     }
     let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let (group, token) = (header(protocol::GROUP_HEADER), header(AUTHORIZATION.as_str()).trim_start_matches("Bearer "));
-    let (newest, pass) = (admission.revisions.newest().await, header(protocol::PASS_HEADER));
+    let pass = Some(header(protocol::BOUND_PASS_HEADER)).filter(|pass| !pass.is_empty());
+    let (newest, pass) = (admission.revisions.newest().await, pass.unwrap_or_else(|| header(protocol::PASS_HEADER)));
     let known = Answering { first: admission.revisions.first_for(group, &newest, !pass.is_empty()).await?, newest };
     let identify = |desired: &Desired| identify(desired, group, &Secret::new(token), pass);
     let admitted = identify(&known.first).or_else(|_| identify(&known.newest));

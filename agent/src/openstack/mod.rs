@@ -2,6 +2,7 @@
 //! itself signed in, and the few calls to Nova, Cinder and Designate that a node needs.
 
 mod account;
+mod actions;
 mod catalog;
 mod credentials;
 mod designate;

@@ -15,13 +15,14 @@ use crate::apply::Report;
 use crate::base::{Error, Result};
 use crate::boot::BootConfig;
 use crate::host::{Root, Saved, mounts, systemd};
-use crate::join::ControlPlane;
+use crate::join::{ControlPlane, MachineKey};
 use crate::kube::{self, Kube};
 use crate::node::{Known, Ledger, lock, own_boot_config};
 use crate::plan::Paths;
 use crate::plan::paths::{ETCD_DATA, STATE, UNITS, enabling_link};
 use crate::spec::Role;
 use crate::{etcd, pods, volume};
+pub use workloads::end_pods;
 
 const DAEMON: [&str; 3] = ["keelson-fetch", "keelson", crate::rollout::updater::SERVICE];
 const KUBELET: [&str; 2] = ["kubelet", "kube-proxy"];
@@ -133,7 +134,7 @@ impl<'a> Reset<'a> {
         {
             Ok(done) => outcome.done.extend(done),
             Err(error) => outcome.warnings.push(format!(
-                "the Node {0} may still exist ({1}); `kubectl delete node {0}` removes it",
+                "the Node {0} may still exist ({1}); if it is this machine's, `kubectl delete node {0}` frees the name",
                 self.name(),
                 error.message
             )),
@@ -166,6 +167,7 @@ impl<'a> Reset<'a> {
         }
         files::restore_host(root, &paths, &report).await?;
         outcome.warnings.extend(report.warnings());
+        root.remove(MachineKey::PATH)?;
         files::remove_programs_and_state(root, &paths)?;
         outcome.kept.extend(files::left(root));
         outcome.done.push(format!("removed keelson's units, settings, keys, programs and {STATE}"));

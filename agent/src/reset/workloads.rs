@@ -11,15 +11,22 @@ const GRACE: Duration = Duration::from_secs(3);
 const POD_MOUNTS: [&str; 4] =
     ["/var/lib/kubelet/pods/", "/var/lib/kubelet/plugins/", "/run/containerd/", "/run/netns/cni-"];
 
-/// As far as it can be done: any of these programs may be what is broken.
-pub(super) async fn end(paths: &Paths) {
-    let systemctl = async |words: &[&str]| command::run("systemctl", words).await.is_ok();
-    // Every container is in this slice, so this needs no containerd.
+async fn systemctl(words: &[&str]) -> bool {
+    command::run("systemctl", words).await.is_ok()
+}
+
+/// Every container is in one slice, so this needs no containerd.
+pub async fn end_pods() {
     if systemctl(&["kill", "--signal=TERM", "kubepods.slice"]).await {
         tokio::time::sleep(GRACE).await;
         systemctl(&["kill", "--signal=KILL", "kubepods.slice"]).await;
         systemctl(&["stop", "kubepods.slice"]).await;
     }
+}
+
+/// As far as it can be done: any of these programs may be what is broken.
+pub(super) async fn end(paths: &Paths) {
+    end_pods().await;
     let ctr = async |words: &[&str]| {
         let common = ["--address", CONTAINERD_SOCKET, "--namespace", "k8s.io"];
         command::run(&paths.program("ctr"), &[&common, words].concat()).await.unwrap_or_default()

@@ -34,15 +34,22 @@ async fn output_from(program: &str, arguments: &[impl AsRef<OsStr>], input: Stdi
     let path = find(program).ok_or_else(|| {
         Error::lasting(format!("the program {program} is not installed")).fix("add it to the node's image")
     })?;
-    let running = tokio::process::Command::new(&path)
+    let child = tokio::process::Command::new(&path)
         .args(arguments)
         .env_clear()
         .env("PATH", SEARCH_PATH)
         .env("LC_ALL", "C")
         .stdin(input)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
         .kill_on_drop(true)
-        .output();
-    match tokio::time::timeout(TIME_LIMIT, running).await {
+        .spawn()
+        .at("run", &path)?;
+    // It has inherited the daemon's protection from the OOM killer, and fsck or a restore can take much memory.
+    if let Some(id) = child.id() {
+        let _ = std::fs::write(format!("/proc/{id}/oom_score_adj"), "0");
+    }
+    match tokio::time::timeout(TIME_LIMIT, child.wait_with_output()).await {
         Ok(finished) => finished.at("run", &path),
         Err(_) => Err(Error::passing(format!("{program} did not finish in {} s", TIME_LIMIT.as_secs()))),
     }
@@ -68,4 +75,24 @@ fn judge(program: &str, arguments: &[impl AsRef<OsStr>], finished: Output) -> Re
     let words: Vec<_> = arguments.iter().map(|word| word.as_ref().to_string_lossy()).collect();
     let complaint = String::from_utf8_lossy(&finished.stderr);
     Err(Error::lasting(format!("`{program} {}` failed ({}): {}", words.join(" "), finished.status, complaint.trim())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Only a privileged process may lower its score, so this one raises it.
+    #[tokio::test]
+    async fn a_program_does_not_keep_the_oom_score_of_its_parent() {
+        let own = "/proc/self/oom_score_adj";
+        let before = std::fs::read_to_string(own).unwrap();
+        if std::fs::write(own, "0").is_err() {
+            return eprintln!("skipped: this process may not have an OOM score of 0");
+        }
+        std::fs::write(own, "7").unwrap();
+        let script = "for _ in $(seq 600); do grep -x 0 /proc/$$/oom_score_adj && break; sleep 0.1; done";
+        let found = run("sh", &["-c", script]).await;
+        std::fs::write(own, before).unwrap();
+        assert_eq!(found.unwrap(), "0\n");
+    }
 }

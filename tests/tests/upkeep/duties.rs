@@ -89,6 +89,14 @@ fn on_a_small_disk<'a>(host: &'a Host, folders: &'a str) -> impl Drop + 'a {
 }
 
 #[test]
+fn the_daemon_and_the_proxy_are_spared_by_the_oom_killer() {
+    // The lab's hosts may not lower a score, so this shows only what systemd was told.
+    for unit in ["keelson", "keelson-api-proxy"] {
+        assert_eq!(shared().worker().sh(&format!("systemctl show -P OOMScoreAdjust {unit}")).ok(), "-999\n");
+    }
+}
+
+#[test]
 fn a_full_disk_stops_only_the_duties_that_write_to_it() {
     let site = shared();
     let master = site.master();

@@ -67,6 +67,8 @@ metadata:
   labels: {k8s-app: kube-dns}
 spec:
   replicas: "@REPLICAS@"
+  # Else a pod that waits for a second node would keep an old one running.
+  strategy: {rollingUpdate: {maxUnavailable: "@UNAVAILABLE@"}}
   selector: {matchLabels: {k8s-app: kube-dns}}
   template:
     metadata: {labels: {k8s-app: kube-dns}}
@@ -77,14 +79,24 @@ spec:
       tolerations:
         - {key: CriticalAddonsOnly, operator: Exists}
         - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
-        # All of them may have started on the first node, so they leave a dead one sooner than in five minutes.
+        # They leave a dead node sooner than in five minutes, since the next loss may take the last of them.
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 15}
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
-      affinity:
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm: {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {k8s-app: kube-dns}}}
+      topologySpreadConstraints:
+        # Never all on one node: nothing moves a pod when other nodes come, so the second waits for one.
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          minDomains: 2
+          whenUnsatisfiable: DoNotSchedule
+          # Dead and cordoned nodes do not count, nor do the pods that an update is replacing.
+          nodeTaintsPolicy: Honor
+          matchLabelKeys: [pod-template-hash]
+          labelSelector: {matchLabels: {k8s-app: kube-dns}}
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector: {matchLabels: {k8s-app: kube-dns}}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

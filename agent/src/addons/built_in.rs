@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use super::surroundings::Surroundings;
 use super::{cloud_conf, manifest};
 use crate::base::{Digest, Error, Result, Version};
 use crate::host::{Root, resolver};
@@ -12,6 +13,8 @@ use crate::spec::{Cluster, Cni, ComponentName};
 
 /// On every object, so that switching an add-on off deletes only what it made.
 pub(super) const LABEL: &str = "keelson/addon";
+/// On pods, whose programs read the CAs only when they start. A new value replaces the pods.
+const CAS_NOTE: &str = "keelson/cas";
 const COREDNS_IMAGE: &str = "registry.k8s.io/coredns/coredns:v1.12.1";
 const OPENSTACK_IMAGES: &str = "registry.k8s.io/provider-os";
 /// The first with ValidatingAdmissionPolicy.
@@ -68,7 +71,7 @@ impl BuiltIn {
         self.filled(&Values::new())
     }
 
-    pub fn objects(self, root: &Root, desired: &Desired, access: &Access) -> Result<Vec<Value>> {
+    pub fn objects(self, root: &Root, desired: &Desired, access: &Access, around: &Surroundings) -> Result<Vec<Value>> {
         let (revision, spec) = (&desired.revision, &desired.revision.spec);
         let openstack = |chosen: &Option<String>, program: &str| {
             let upstream = || format!("{OPENSTACK_IMAGES}/{program}:v1.{}.0", minor_version(spec));
@@ -81,15 +84,19 @@ impl BuiltIn {
                 ("@IMAGE@", chosen.clone().unwrap_or_else(upstream)),
             ]
         };
-        self.filled(&match self {
+        let mut objects = self.filled(&match self {
             Self::PodRanges => Values::new(),
-            Self::CoreDns => coredns(root, spec),
+            Self::CoreDns => coredns(root, spec, around),
             Self::CloudConfig => cloud_config(spec, access)?,
             Self::CloudController => {
                 openstack(&spec.openstack.cloud_controller.image, "openstack-cloud-controller-manager")
             }
             Self::CinderCsi => openstack(&spec.openstack.cinder_csi.image, "cinder-csi-plugin"),
-        })
+        })?;
+        for object in objects.iter_mut().filter(|object| has_api_clients(object)) {
+            object["spec"]["template"]["metadata"]["annotations"][CAS_NOTE] = around.cas.as_str().into();
+        }
+        Ok(objects)
     }
 
     fn filled(self, values: &Values) -> Result<Vec<Value>> {
@@ -102,7 +109,13 @@ impl BuiltIn {
     }
 }
 
-fn coredns(root: &Root, spec: &Cluster) -> Values {
+pub(super) fn has_api_clients(object: &Value) -> bool {
+    object["spec"]["template"]["spec"]["serviceAccountName"].is_string()
+}
+
+fn coredns(root: &Root, spec: &Cluster, around: &Surroundings) -> Values {
+    // The second must run on another node, so until there is one it could only be Pending.
+    let replicas = if around.has_several_nodes { spec.dns.replicas } else { spec.dns.replicas.min(1) };
     // CoreDNS refuses to start if it is told to forward and finds no server. Other nodes are taken to be like this one.
     let mut layers = spec.groups.values().map(|group| &group.components).chain([&spec.components]);
     let has_servers =
@@ -110,7 +123,8 @@ fn coredns(root: &Root, spec: &Cluster) -> Values {
             || layers
                 .any(|layer| layer.get(&ComponentName::Kubelet).is_some_and(|it| it.config.contains_key("resolvConf")));
     vec![
-        ("\"@REPLICAS@\"", spec.dns.replicas.to_string()),
+        ("\"@REPLICAS@\"", replicas.to_string()),
+        ("\"@UNAVAILABLE@\"", u8::from(replicas > 1).to_string()),
         ("@ADDRESS@", spec.dns_address().map(|address| address.to_string()).unwrap_or_default()),
         ("@NAMES@", NAMES_FOLDER.into()),
         (
@@ -155,6 +169,16 @@ mod tests {
                 assert!(!object["metadata"].to_string().contains('@'), "{}", object["metadata"]);
                 assert_eq!(object["metadata"]["labels"][LABEL], addon.name());
             }
+        }
+    }
+
+    #[test]
+    fn every_pod_with_a_token_is_replaced_when_the_cas_change() {
+        let objects = BuiltIn::ALL.into_iter().flat_map(|addon| addon.outline().unwrap());
+        let with_pods: Vec<_> = objects.filter(|object| object["spec"]["template"].is_object()).collect();
+        assert_eq!(with_pods.iter().filter(|object| has_api_clients(object)).count(), 3);
+        for object in with_pods.iter().filter(|object| !has_api_clients(object)) {
+            assert_eq!(object["spec"]["template"]["spec"]["automountServiceAccountToken"], false, "{object}");
         }
     }
 

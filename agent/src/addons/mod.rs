@@ -7,15 +7,18 @@ mod built_in;
 mod cloud_conf;
 mod manifest;
 mod pinned;
+mod surroundings;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 pub use pinned::check_new;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::assets::{self, Fetcher};
 use crate::base::{Error, Result};
@@ -26,6 +29,7 @@ use crate::node::{Access, Desired, Trouble};
 use crate::plan::Paths;
 use crate::spec::Addon;
 use built_in::BuiltIn;
+use surroundings::Surroundings;
 
 /// Brings back what somebody deleted or edited.
 const REAPPLY: Duration = Duration::from_secs(600);
@@ -98,7 +102,13 @@ impl Addons {
         let (trouble, patience) = (Trouble::new(root, topic.clone()), self.desired.revision.spec.updates.timeout.0);
         loop {
             let (mut backoff, mut failures, mut began) = (Backoff::new(FIRST_RETRY, LONGEST_RETRY), 0, Instant::now());
-            while let Err(error) = self.apply(root, kube, source).await {
+            let surroundings = loop {
+                // A manifest that meets a bug must not stop the rollout that would take it away.
+                let outcome = AssertUnwindSafe(self.apply(root, kube, source)).catch_unwind().await;
+                let error = match outcome.unwrap_or_else(|_| Err(Trouble::of_panic())) {
+                    Ok(surroundings) => break surroundings,
+                    Err(error) => error,
+                };
                 // While the API is away the add-on is not at fault, and the API has a problem line of its own.
                 if kube.is_ready().await.is_err() {
                     (backoff, failures, began) = (Backoff::new(FIRST_RETRY, LONGEST_RETRY), 0, Instant::now());
@@ -111,26 +121,33 @@ impl Addons {
                     self.note(&topic, if is_refused { Outcome::Refused(reason) } else { Outcome::Pending(reason) });
                 }
                 sleep(backoff.next_delay()).await;
-            }
+            };
             trouble.set(None);
             self.note(&topic, Outcome::Applied);
-            sleep(REAPPLY).await;
+            match surroundings {
+                Some(found) => _ = timeout(REAPPLY, found.until_changed(kube, &self.desired.revision)).await,
+                None => sleep(REAPPLY).await,
+            }
         }
     }
 
-    async fn apply(&self, root: &Root, kube: &Kube, source: Source<'_>) -> Result<()> {
+    /// Returns what it was filled in from, if it has pods.
+    async fn apply(&self, root: &Root, kube: &Kube, source: Source<'_>) -> Result<Option<Surroundings>> {
         let Self { desired, access, .. } = self;
         match source {
             Source::Pinned(addon) => {
                 let folder = root.locate(Paths::new(&desired.boot.install_dir).package(&addon.download.sha256));
                 let store = access.store.clone().filter(|_| desired.revision.assets_in_store);
                 let fetcher = Fetcher::new(access.http.clone(), Vec::from_iter(store), assets::Progress::hidden());
-                apply::all(kube, pinned::fetch(addon, &fetcher, folder).await?).await
+                apply::all(kube, pinned::fetch(addon, &fetcher, folder).await?).await.map(|()| None)
             }
             Source::BuiltIn(addon) if addon.is_wanted(&desired.revision.spec) => {
-                apply::all(kube, addon.objects(root, desired, access)?).await
+                let surroundings = Surroundings::read(kube, &desired.revision).await?;
+                let objects = addon.objects(root, desired, access, &surroundings)?;
+                let has_pods = objects.iter().any(built_in::has_api_clients);
+                apply::all(kube, objects).await.map(|()| has_pods.then_some(surroundings))
             }
-            Source::BuiltIn(addon) => apply::remove(kube, addon.outline()?).await,
+            Source::BuiltIn(addon) => apply::remove(kube, addon.outline()?).await.map(|()| None),
         }
     }
 }

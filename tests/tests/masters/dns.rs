@@ -68,7 +68,8 @@ fn after_three_masters_have_joined_one_by_one_dns_outlives_each_of_them() {
         let server = wait_for_coredns(survivor, 2);
         lost.cut_power();
         // Until Kubernetes gives the node up, each question goes to either pod by chance.
-        let answers = ask(survivor, &server, "kubernetes", 75);
+        // The first loss is watched until after that.
+        let answers = ask(survivor, &server, "kubernetes", if place == 0 { 80 } else { 25 });
         eprintln!("without {}: {answers}", lost.name);
         assert!(!answers.contains(&"-".repeat(20)), "{answers}");
         lost.boot();

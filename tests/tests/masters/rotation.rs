@@ -155,9 +155,6 @@ fn each_secret_is_rotated_with_no_outage_and_the_retired_one_is_refused() {
         admin("old.conf").ok();
         rotate(&fleet, "ca", &[]);
         assert_eq!(fleet.deployment.secrets()["rotation"]["stage"].as_str().unwrap_or("retired"), stage);
-        if stage == "added" {
-            fleet.masters[0].host.kubectl("-n kube-system rollout restart deployment,daemonset").ok();
-        }
     }
     assert!(admin("old.conf").refused().contains("must be logged in"));
     operator.write("new.conf", &fleet.keelson(&["kubeconfig"]).ok());

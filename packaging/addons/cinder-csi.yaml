@@ -10,7 +10,7 @@ metadata:
   annotations: {storageclass.kubernetes.io/is-default-class: "true"}
 provisioner: cinder.csi.openstack.org
 allowVolumeExpansion: true
-# The volume is made in the zone of the pod's node.
+# The volume is made in the zone of the pod's node, if Cinder has that zone.
 volumeBindingMode: WaitForFirstConsumer
 ---
 apiVersion: v1
@@ -130,7 +130,7 @@ spec:
             - /bin/cinder-csi-plugin
             - --endpoint=unix:///csi/csi.sock
             - --provide-controller-service=false
-            - --with-topology=@TOPOLOGY@
+            - --with-topology=@NODE_TOPOLOGY@
           resources: {requests: {cpu: 10m, memory: 32Mi}}
           securityContext: {privileged: true}
           volumeMounts:

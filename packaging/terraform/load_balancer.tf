@@ -43,7 +43,8 @@ resource "openstack_lb_member_v2" "master" {
   protocol_port = local.ports.api
 }
 
-# An API server whose etcd is down still accepts connections.
+# An API server whose etcd is down still accepts connections. One with `anonymous-auth: false` answers 401
+# whether it is ready or not, and would otherwise get no clients at all.
 resource "openstack_lb_monitor_v2" "api" {
   count = local.is_balanced ? 1 : 0
 
@@ -51,7 +52,7 @@ resource "openstack_lb_monitor_v2" "api" {
   pool_id        = openstack_lb_pool_v2.api[0].id
   type           = "HTTPS"
   url_path       = "/readyz"
-  expected_codes = "200"
+  expected_codes = "200,401"
   delay          = 5
   timeout        = 4
   max_retries    = 2

@@ -159,6 +159,23 @@ impl Lab {
         self.control(&["volume", "detach", id]).ok();
     }
 
+    /// Gives two hosts the bytes of the detached disk `id`, as when Cinder has freed a volume that is still in use.
+    pub fn attach_disk_to_both(&self, id: &str, hosts: [&Host; 2]) {
+        let sh = |script: &str, paths: &[PathBuf]| {
+            run(Command::new("bash").args(["-ec", script, "bash"]).args(paths), b"").ok()
+        };
+        let twin = format!("{id}-twin");
+        let images = [self.disk_image(id), self.create_disk(&twin, "1M")];
+        // Each image becomes a node of one loop device, which goes when both are detached.
+        let shared = sh(
+            r#"loop=$(/sbin/losetup -f --show "$1"); rm "$@"; for it; do cp -a $loop "$it"; done; echo $loop"#,
+            &images,
+        );
+        hosts[0].attach_disk(id);
+        hosts[1].attach_disk(&twin);
+        sh(r#"/sbin/losetup -d "$1""#, &[shared.trim().into()]);
+    }
+
     /// Drops all frames between two hosts.
     pub fn partition(&self, a: &Host, b: &Host) {
         self.control(&["partition", a.id(), b.id()]).ok();

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::surroundings::Surroundings;
-use super::{cloud_conf, manifest};
+use super::{cloud_conf, manifest, zones};
 use crate::base::{Digest, Error, Result, Version};
 use crate::host::{Root, resolver};
 use crate::node::{Access, Desired};
@@ -71,8 +71,16 @@ impl BuiltIn {
         self.filled(&Values::new())
     }
 
-    pub fn objects(self, root: &Root, desired: &Desired, access: &Access, around: &Surroundings) -> Result<Vec<Value>> {
+    pub async fn objects(
+        self,
+        root: &Root,
+        desired: &Desired,
+        access: &Access,
+        around: &Surroundings,
+    ) -> Result<Vec<Value>> {
         let (revision, spec) = (&desired.revision, &desired.revision.spec);
+        let ignores_zones =
+            matches!(self, Self::CloudConfig | Self::CinderCsi) && zones::are_ignored(spec, access).await?;
         let openstack = |chosen: &Option<String>, program: &str| {
             let upstream = || format!("{OPENSTACK_IMAGES}/{program}:v1.{}.0", minor_version(spec));
             // Of the sealed object rather than of cloud.conf, whose hash would let a password be guessed.
@@ -80,14 +88,16 @@ impl BuiltIn {
             vec![
                 ("@CLUSTER@", spec.name.clone()),
                 ("@SETTINGS@", Digest::of(settings.to_string()).short()),
-                ("@TOPOLOGY@", (!spec.openstack.ignore_volume_zones).to_string()),
+                ("@TOPOLOGY@", (!ignores_zones).to_string()),
+                // Volumes that exist may be bound to the label that this gives a node.
+                ("@NODE_TOPOLOGY@", (!spec.openstack.ignore_volume_zones).to_string()),
                 ("@IMAGE@", chosen.clone().unwrap_or_else(upstream)),
             ]
         };
         let mut objects = self.filled(&match self {
             Self::PodRanges => Values::new(),
             Self::CoreDns => coredns(root, spec, around),
-            Self::CloudConfig => cloud_config(spec, access)?,
+            Self::CloudConfig => cloud_config(spec, access, ignores_zones)?,
             Self::CloudController => {
                 openstack(&spec.openstack.cloud_controller.image, "openstack-cloud-controller-manager")
             }
@@ -136,10 +146,10 @@ fn coredns(root: &Root, spec: &Cluster, around: &Surroundings) -> Values {
 }
 
 /// In base64, as Secrets hold them, so no value can break out of its place.
-fn cloud_config(spec: &Cluster, access: &Access) -> Result<Values> {
+fn cloud_config(spec: &Cluster, access: &Access, ignores_zones: bool) -> Result<Values> {
     let credentials = access.required_cloud()?.credentials();
     let policy = &access.policy;
-    let conf = cloud_conf::write(&credentials.global_section(), spec).map_err(|name| {
+    let conf = cloud_conf::write(&credentials.global_section(), spec, ignores_zones).map_err(|name| {
         Error::lasting(format!("cloud.conf cannot hold the {name} of {credentials}: it has a carriage return or a NUL"))
             .fix("set others with `keelson rotate cloud-credentials`")
     })?;

@@ -3,12 +3,12 @@
 use crate::spec::Cluster;
 
 /// The error names a setting whose value the syntax cannot hold.
-pub(super) fn write(global: &[(String, &str)], spec: &Cluster) -> Result<String, String> {
+pub(super) fn write(global: &[(String, &str)], spec: &Cluster, ignores_zones: bool) -> Result<String, String> {
     let mut sections = spec.openstack.cloud_conf.clone();
     for (section, name, value) in [
         // With it on, the controller exits in a cloud that has no Octavia.
         ("LoadBalancer", "enabled", false),
-        ("BlockStorage", "ignore-volume-az", spec.openstack.ignore_volume_zones),
+        ("BlockStorage", "ignore-volume-az", ignores_zones),
     ] {
         sections.entry(section.into()).or_default().entry(name.into()).or_insert_with(|| vec![value.to_string()]);
     }

@@ -8,6 +8,7 @@ mod cloud_conf;
 mod manifest;
 mod pinned;
 mod surroundings;
+mod zones;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -143,7 +144,7 @@ impl Addons {
             }
             Source::BuiltIn(addon) if addon.is_wanted(&desired.revision.spec) => {
                 let surroundings = Surroundings::read(kube, &desired.revision).await?;
-                let objects = addon.objects(root, desired, access, &surroundings)?;
+                let objects = addon.objects(root, desired, access, &surroundings).await?;
                 let has_pods = objects.iter().any(built_in::has_api_clients);
                 apply::all(kube, objects).await.map(|()| has_pods.then_some(surroundings))
             }

@@ -25,7 +25,7 @@ use crate::node::{Access, Known, Sessions, own_boot_config};
 use crate::plan::paths::STATE;
 use crate::spec::Cloud;
 use crate::state::ControlPlaneKeys;
-use crate::{backup, pods, rollout};
+use crate::{backup, pods, rollout, volume};
 
 /// The files that a run writes together are looked at once.
 const POLL: Duration = Duration::from_millis(200);
@@ -146,6 +146,7 @@ async fn inside(root: &Root, known: &Known, sessions: &Sessions, gossiper: &Goss
     duties.add("the pod network", || pods::keep(root, revision, &known.identity));
     duties.add("the health check", || pulse::take(root, known));
     duties.add("the metrics server", || metrics::serve(root, revision.spec.ports.metrics));
+    duties.add("the volumes' heartbeat", || volume::heartbeat(root, known.desired.mount_points().unwrap_or_default()));
     if let Some(masters) = &masters {
         duties.add("the search for masters", || hints::heed(root, known, masters, gossiper));
     }

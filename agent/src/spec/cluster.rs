@@ -113,7 +113,7 @@ pub struct OpenStack {
     pub metadata: Option<Url>,
     /// The Neutron network whose fixed address a node takes.
     pub network: Option<String>,
-    /// Lets a server take a volume of another zone, for clouds with a single Cinder zone.
+    /// Has Cinder CSI use Cinder's default zone, even if Cinder has the node's.
     pub ignore_volume_zones: bool,
     /// Lets every pod read the metadata service, and with it the node's user-data.
     pub pods_reach_metadata: bool,

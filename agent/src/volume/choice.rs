@@ -9,7 +9,6 @@ pub struct Seeker<'a> {
     pub purpose: &'a Purpose,
     pub server_id: &'a str,
     pub zone: Option<&'a str>,
-    pub ignore_zones: bool,
     /// The volume that this server last used or asked for.
     pub remembered: Option<&'a str>,
 }
@@ -31,7 +30,6 @@ pub enum Obstacle {
     /// Another volume has the same tags, and only an operator knows which is the copy.
     Twin,
     HeldByAnother,
-    OtherZone,
     /// Neither `available` nor settled on this server.
     NotReady,
 }
@@ -48,7 +46,14 @@ impl Seeker<'_> {
         // A server that has one volume, or may be about to get it, takes no second: another would go without.
         let is_ours = |volume: &Volume| self.holds(volume) || self.remembers(volume) && is_being_attached(volume);
         let ours: Vec<_> = judged.iter().copied().filter(|(volume, _)| is_ours(volume)).collect();
-        let considered = if ours.is_empty() { &judged } else { &ours };
+        // A member whose server and volume are in two zones is lost with either, so one of this zone is worth a wait.
+        let near: Vec<_> = judged.iter().copied().filter(|(volume, _)| !self.is_elsewhere(volume)).collect();
+        let is_coming = near.iter().any(|(volume, _)| matches!(volume.status.as_str(), "creating" | "detaching"));
+        let considered = match ours.is_empty() {
+            false => &ours,
+            true if is_coming => &near,
+            true => &judged,
+        };
         let usable: Vec<_> =
             considered.iter().filter(|(_, obstacle)| obstacle.is_none()).map(|(one, _)| *one).collect();
         match usable.first() {
@@ -109,8 +114,6 @@ impl Seeker<'_> {
         } else if is_held {
             // A backup or a resize changes the status too, and leaves the disk usable.
             (is_being_attached(volume) || volume.status == "detaching").then_some(Obstacle::NotReady)
-        } else if self.is_elsewhere(volume) && !self.ignore_zones {
-            Some(Obstacle::OtherZone)
         } else {
             (volume.status != "available").then_some(Obstacle::NotReady)
         }
@@ -120,7 +123,7 @@ impl Seeker<'_> {
         self.remembered == Some(&volume.id)
     }
 
-    fn is_elsewhere(&self, volume: &Volume) -> bool {
+    pub fn is_elsewhere(&self, volume: &Volume) -> bool {
         self.zone.zip(zone_of(volume)).is_some_and(|(server, volume)| server != volume)
     }
 }
@@ -153,7 +156,7 @@ mod tests {
     }
 
     fn seeker<'a>(purpose: &'a Purpose, server_id: &'a str, zone: &'a str) -> Seeker<'a> {
-        Seeker { cluster: "prod", purpose, server_id, zone: Some(zone), ignore_zones: false, remembered: None }
+        Seeker { cluster: "prod", purpose, server_id, zone: Some(zone), remembered: None }
     }
 
     fn volume(id: &str, member: &str, zone: &str) -> Volume {
@@ -192,10 +195,9 @@ mod tests {
         fn no_choice_is_unsafe_or_depends_on_the_order(
             (volumes, shuffled) in any_project().prop_flat_map(|all| (Just(all.clone()), Just(all).prop_shuffle())),
             remembered in prop::option::of("v[0-6]"),
-            ignore_zones: bool,
         ) {
             let purpose = etcd();
-            let seeker = Seeker { remembered: remembered.as_deref(), ignore_zones, ..seeker(&purpose, "me", "az1") };
+            let seeker = Seeker { remembered: remembered.as_deref(), ..seeker(&purpose, "me", "az1") };
             let is_tagged = |one: &&Volume| one.metadata[CLUSTER_TAG] == "prod" && one.metadata[ETCD_MEMBER_TAG] != "d";
             let tagged: Vec<_> = volumes.iter().filter(is_tagged).collect();
 
@@ -207,9 +209,10 @@ mod tests {
                 Choice::Free(free) => {
                     assert!(tagged.iter().all(|one| one.attached_to != ["me"]));
                     assert!(tagged.iter().all(|one| Some(&one.id) != remembered.as_ref() || one.status != "reserved"));
+                    let unremembered = free.iter().filter(|one| Some(&one.id) != remembered.as_ref());
+                    assert!(unremembered.map(|one| zone_of(one) != Some("az1")).is_sorted());
                     for one in free {
                         assert!(is_tagged(&one) && one.status == "available" && !one.multiattach);
-                        assert!(ignore_zones || zone_of(one) == Some("az1"));
                         assert_eq!(tagged.iter().filter(|other| other.metadata == one.metadata).count(), 1);
                     }
                 }
@@ -240,14 +243,14 @@ mod tests {
     }
 
     #[test]
-    fn the_zone_limits_what_is_attached_unless_zones_are_ignored() {
+    fn a_volume_of_the_servers_zone_is_preferred_and_awaited_and_else_any_is_tried() {
         let purpose = etcd();
-        let spread = [volume("1", "a", "az1"), volume("2", "b", "az2"), volume("3", "c", "az3")];
-        let strict = seeker(&purpose, "me", "az2");
-        assert_eq!(strict.choose(&spread), Choice::Free(vec![&spread[1]]));
-        assert_eq!(strict.choose(&spread[..1]), Choice::Blocked(vec![(&spread[0], Obstacle::OtherZone)]));
-        let lenient = Seeker { ignore_zones: true, ..strict };
-        assert_eq!(lenient.choose(&spread), Choice::Free(vec![&spread[1], &spread[0], &spread[2]]));
+        let mut spread = [volume("1", "a", "az1"), volume("2", "b", "az2"), volume("3", "c", "az3")];
+        let seeker = seeker(&purpose, "me", "az2");
+        assert_eq!(seeker.choose(&spread), Choice::Free(vec![&spread[1], &spread[0], &spread[2]]));
+        assert_eq!(seeker.choose(&spread[..1]), Choice::Free(vec![&spread[0]]));
+        spread[1].status = "creating".into();
+        assert_eq!(seeker.choose(&spread), Choice::Blocked(vec![(&spread[1], Obstacle::NotReady)]));
     }
 
     #[test]

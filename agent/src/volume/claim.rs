@@ -16,7 +16,7 @@ const POLL: Duration = Duration::from_millis(500);
 
 /// Returns the volume, and whether this call attached it.
 pub async fn claim(session: &Session, seeker: &Seeker<'_>, memory: &Memory<'_>) -> Result<(Volume, bool)> {
-    let mut lost = Vec::new();
+    let (mut tried, mut refusals) = (Vec::new(), Vec::new());
     loop {
         let volumes = session.volumes().await?;
         let free = match seeker.choose(&volumes) {
@@ -28,32 +28,50 @@ pub async fn claim(session: &Session, seeker: &Seeker<'_>, memory: &Memory<'_>) 
                 return Err(if are_in_use { error.code(Code::VolumesInUse) } else { error });
             }
         };
-        let Some(volume) = free.into_iter().find(|volume| !lost.contains(&volume.id)) else {
-            return Err(Error::passing("other servers took each free volume first"));
+        let Some(volume) = free.into_iter().find(|volume| !tried.contains(&volume.id)) else {
+            return Err(
+                Error::all(refusals).unwrap_or_else(|| Error::passing("other servers took each free volume first"))
+            );
         };
         // First, so that after a crash this server waits for that volume rather than take a second.
         memory.remember(&volume.id, seeker.member_of(volume))?;
-        if attach(session, seeker, volume).await? {
-            return Ok((volume.clone(), true));
+        match attach(session, seeker, volume).await? {
+            Outcome::Attached => return Ok((volume.clone(), true)),
+            Outcome::Lost => {}
+            Outcome::RefusedAcrossZones(reason) => {
+                memory.forget()?;
+                refusals.push(across_zones(seeker, volume, &reason));
+            }
         }
-        lost.push(volume.id.clone());
+        tried.push(volume.id.clone());
     }
 }
 
-/// `false` if another server got it. Nova's answer proves nothing either way; Cinder's state does.
-async fn attach(session: &Session, seeker: &Seeker<'_>, volume: &Volume) -> Result<bool> {
+enum Outcome {
+    Attached,
+    /// Another server got it.
+    Lost,
+    /// With Nova's reason. The volume is still free.
+    RefusedAcrossZones(String),
+}
+
+/// Nova's answer proves nothing either way; Cinder's state does.
+async fn attach(session: &Session, seeker: &Seeker<'_>, volume: &Volume) -> Result<Outcome> {
     info!("attaching {}", title(volume));
     let asked = session.attach(seeker.server_id, &volume.id).await;
     let deadline = Instant::now() + ATTACH_PATIENCE;
     loop {
-        let Some(now) = session.volume(&volume.id).await? else { return Ok(false) };
+        let Some(now) = session.volume(&volume.id).await? else { return Ok(Outcome::Lost) };
         if !is_being_attached(&now) && !now.attached_to.is_empty() {
-            return Ok(seeker.holds(&now));
+            return Ok(if seeker.holds(&now) { Outcome::Attached } else { Outcome::Lost });
         }
         if !is_being_attached(&now) || Instant::now() >= deadline {
             let look = format!("see `openstack server event list {}`, and the hypervisor's log", seeker.server_id);
             let cause = match asked {
                 Ok(Attach::Accepted) => Error::passing(format!("Nova agreed, but it is {:?}", now.status)).fix(look),
+                Ok(Attach::Refused(reason)) if seeker.is_elsewhere(&now) && now.status == "available" => {
+                    return Ok(Outcome::RefusedAcrossZones(reason));
+                }
                 // Nova also refuses while the server is still being built.
                 Ok(Attach::Refused(reason)) => Error::passing(reason).fix(look),
                 Err(cause) => cause,
@@ -62,6 +80,16 @@ async fn attach(session: &Session, seeker: &Seeker<'_>, volume: &Volume) -> Resu
         }
         sleep(POLL).await;
     }
+}
+
+/// Passing, since Nova's reason may be another one, such as a server that is still being built.
+fn across_zones(seeker: &Seeker<'_>, volume: &Volume, reason: &str) -> Error {
+    let (its, own) = (zone_of(volume).unwrap_or_default(), seeker.zone.unwrap_or_default());
+    Error::passing(format!("cannot attach {}, of the zone {its}, to this server in {own}: {reason}", title(volume)))
+        .fix(
+            "if this cloud does not attach across zones, boot the server in the volume's zone; a volume that has never \
+         been used can be made anew in the server's",
+        )
 }
 
 pub fn title(volume: &Volume) -> String {
@@ -85,14 +113,6 @@ async fn explain(session: &Session, seeker: &Seeker<'_>, blocked: &[(&Volume, Ob
             Obstacle::HeldByAnother => (
                 format!("is held by {}", holders(session, volume).await),
                 "if a holder is gone for good, delete it or detach its volume; keelson never does",
-            ),
-            Obstacle::OtherZone => (
-                format!(
-                    "is in the zone {} and this server in {}",
-                    zone_of(volume).unwrap_or_default(),
-                    seeker.zone.unwrap_or_default()
-                ),
-                "set openstack.ignoreVolumeZones if this cloud attaches across zones",
             ),
             Obstacle::NotReady => {
                 (format!("is {:?}", volume.status), "if a status does not change, ask the cloud's operator to reset it")

@@ -1,4 +1,4 @@
-//! The only code that writes to a disk: it formats a blank one, and mounts and grows our own.
+//! The only code that writes to a disk: it formats a blank one, and checks, mounts and grows our own.
 //!
 //! A format is three durable steps: mark the disk, run mkfs, erase the mark. Whichever machine
 //! finds the mark later knows that the disk was blank, and that nothing was stored on it since.
@@ -14,10 +14,10 @@ use indicatif::HumanBytes;
 use nix::mount::{MsFlags, mount};
 use tracing::{info, warn};
 
-use super::ext4::{BLOCK, Brand, hyphenated};
+use super::ext4::{BLOCK, Brand, Superblock, hyphenated};
 use super::off_thread;
 use super::probe::{self, Content, Disk};
-use crate::base::{Error, Result};
+use crate::base::{Digest, Error, Result};
 use crate::host::command;
 
 /// resize2fs leaves out a last block group too small for its own tables, and would be run for ever.
@@ -25,6 +25,9 @@ const LEAST_GROWTH: u64 = 16 << 20;
 
 /// By default ext4 goes on writing to a filesystem that it has found damaged.
 const MOUNT_OPTIONS: &str = "errors=remount-ro";
+
+/// The last lines of e2fsck name the fault that stopped it.
+const LINES_QUOTED: usize = 4;
 
 pub struct Filesystem<'a> {
     device: &'a Path,
@@ -61,10 +64,48 @@ impl<'a> Filesystem<'a> {
         if self.disk.is_marked(self.brand).map_err(|cause| unreadable(self.name, &cause))? {
             self.write_mark(&[0; BLOCK as usize])?;
         }
-        if matches!(content, Content::Ours(own) if own.has_errors) {
-            warn!("the filesystem on {} has recorded errors; run e2fsck on it while it is unmounted", self.name);
-        }
         Ok(needs_format)
+    }
+
+    pub async fn journal_digest(&self) -> Result<Digest> {
+        let (disk, brand) = (self.disk.clone(), self.brand.clone());
+        off_thread(move || disk.journal_digest(&brand)).await.map_err(|cause| unreadable(self.name, &cause))
+    }
+
+    pub fn superblock(&self) -> Option<Superblock> {
+        self.disk.own_filesystem(self.brand).ok()?
+    }
+
+    /// Makes only the repairs that e2fsck holds safe without a person, and refuses a filesystem that needs others.
+    /// Returns whether `found` had errors.
+    pub async fn check(&self, found: &Superblock) -> Result<bool> {
+        // After a crash the record of an error may still be in the journal, which e2fsck replays first.
+        if !found.has_errors && !found.needs_recovery {
+            return Ok(false);
+        }
+        if found.has_errors {
+            warn!("the filesystem on {} has recorded errors, so it is checked", self.name);
+        }
+        let options = if found.has_errors { "-pf" } else { "-p" };
+        let finished = command::output("e2fsck", &[options.as_ref(), self.device.as_os_str()]).await?;
+        let said = String::from_utf8_lossy(&[finished.stdout, finished.stderr].concat()).into_owned();
+        let lines: Vec<_> = said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        // The names of files are in it.
+        let said = lines[lines.len().saturating_sub(LINES_QUOTED)..].join(" ").replace(char::is_control, " ");
+        // Not by its exit status: an e2fsck older than the filesystem fails where the kernel can replay the journal.
+        if self.superblock().is_some_and(|now| !now.has_errors) {
+            info!("e2fsck on {} said: {said}", self.name);
+            return Ok(found.has_errors);
+        }
+        Err(Error::lasting(format!(
+            "the filesystem on {} has errors, so it was not mounted; e2fsck said: {said}",
+            self.name
+        ))
+        .fix(format!(
+            "snapshot the volume, since a repair may lose files, and then run `e2fsck -f {}`; or see \"A refused \
+                 volume\" in docs/nodes.md",
+            self.device.display()
+        )))
     }
 
     async fn format(&self) -> Result<()> {
@@ -112,7 +153,7 @@ impl<'a> Filesystem<'a> {
     /// Grows the mounted filesystem to fill its disk, and returns the new size if it grew.
     /// A failure is only a warning: the data is there, and etcd should start.
     pub async fn grow(&self) -> Option<HumanBytes> {
-        let size = || Some(self.disk.own_filesystem(self.brand).ok()??.bytes);
+        let size = || Some(self.superblock()?.bytes);
         let before = size()?;
         if self.disk.bytes.saturating_sub(before) < LEAST_GROWTH {
             return None;

@@ -1,4 +1,4 @@
-//! A node's volumes: found, attached, formatted if blank, mounted and grown.
+//! A node's volumes: found, attached, formatted if blank, checked, mounted and grown.
 //!
 //! An etcd volume may be the only copy of a cluster, so a disk is written to in two cases only:
 //! it was read and found blank, or it carries this cluster's own filesystem. Anything else is
@@ -11,6 +11,7 @@ mod ext4;
 mod filesystem;
 mod probe;
 mod record;
+mod writers;
 
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -28,9 +29,10 @@ use ext4::Brand;
 use filesystem::Filesystem;
 use probe::Content;
 use record::{Memory, Record};
+pub use writers::heartbeat;
 
 /// What [`provide`] runs, for a preflight to look for.
-pub const PROGRAMS: [&str; 2] = ["mkfs.ext4", "resize2fs"];
+pub const PROGRAMS: [&str; 3] = ["mkfs.ext4", "e2fsck", "resize2fs"];
 
 const DEVICE_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -63,7 +65,7 @@ pub struct Mounted {
     /// From the volume's tag, so only for an etcd volume in Cinder.
     pub member: Option<String>,
     pub device: PathBuf,
-    /// What this call did: attached, formatted, mounted, grown.
+    /// What this call did: attached, formatted, checked, mounted, grown.
     pub changes: Vec<String>,
 }
 
@@ -105,7 +107,17 @@ pub async fn provide(
     if content == Content::Blank && want.device.is_some() {
         refuse_if_elsewhere(&brand, &name).await?;
     }
+    let memory = Memory { root, instance_id: &identity.instance_id, purpose: &want.purpose };
     if in_place.is_none() {
+        if let Content::Ours(own) = &content {
+            // First, since even a check writes.
+            if own.needs_recovery && !memory.mounted_last(own) {
+                writers::refuse_if_written(&filesystem, &name).await?;
+            }
+            if filesystem.check(own).await? {
+                found.changes.push(format!("checked {name}"));
+            }
+        }
         if filesystem.prepare(&content).await? {
             found.changes.push(format!("formatted {name}"));
         }
@@ -115,6 +127,10 @@ pub async fn provide(
         filesystem.mount(&point).await?;
         found.changes.push(format!("mounted {name} on {}", want.mount_point));
         selinux::relabel(root, std::slice::from_ref(&point)).await?;
+    }
+    // Without the record a boot after a crash is only slower, so a full disk must not keep etcd down.
+    if let Some(Err(error)) = filesystem.superblock().map(|own| memory.remember_mount(&own)) {
+        tracing::warn!("{}", error.message);
     }
     let is_private = point.metadata().at("inspect", &point)?.permissions().mode() & 0o077 == 0;
     if matches!(want.purpose, Purpose::Etcd { .. }) && !is_private {
@@ -155,7 +171,6 @@ async fn find(
         purpose: &want.purpose,
         server_id: &identity.instance_id,
         zone: identity.zone.as_deref(),
-        ignore_zones: cluster.openstack.ignore_volume_zones,
         remembered: record.as_ref().map(|record| record.volume_id.as_str()),
     };
     let (volume, is_new) = claim::claim(session, &seeker, &memory).await.map_err(|cause| match absence {
@@ -203,8 +218,9 @@ async fn usable_mount(point: &Path, brand: &Brand) -> Result<Option<Mount>> {
             Err(occupied(&mount, "this cluster's volume"))
         }
         Some(mount) if mount.read_only => {
-            Err(Error::lasting(format!("{} is mounted read-only on {place}", mount.source))
-                .fix("see `dmesg` for a disk fault; then stop what uses it, unmount it and run e2fsck on it"))
+            Err(Error::lasting(format!("{} is mounted read-only on {place}", mount.source)).fix(
+                "see `dmesg` for a disk fault; then reboot, and keelson checks the filesystem before it mounts it",
+            ))
         }
         None if point.exists() => match filesystem::first_file_in(point).at("look into", point)? {
             Some(file) => Err(Error::lasting(format!("{place} holds data that a volume would hide, such as {file:?}"))

@@ -9,7 +9,10 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
+use sha2::{Digest as _, Sha256};
+
 use super::ext4::{BLOCK, Brand, SUPERBLOCK, Superblock};
+use crate::base::Digest;
 
 const MIB: u64 = 1 << 20;
 const HEAD: usize = 68 * 1024;
@@ -129,20 +132,44 @@ impl Disk {
     }
 
     fn first_data(&self) -> io::Result<Option<u64>> {
-        const CHUNK: usize = 4 * MIB as usize;
         tracing::info!("reading a disk with no signature, to be sure that it is blank");
-        // Past the page cache, where the disk allows it: a gigabyte of zeros is not worth keeping.
+        self.scan(ranges_to_read(self.bytes), |start, chunk| {
+            (!is_zero(chunk)).then(|| start + chunk.iter().take_while(|byte| **byte == 0).count() as u64)
+        })
+    }
+
+    /// Of the superblock and the journal as they are on the disk now. Any change to a file changes it within seconds.
+    pub fn journal_digest(&self, brand: &Brand) -> io::Result<Digest> {
+        let own = self.own_filesystem(brand)?.ok_or_else(|| io::Error::other("its filesystem has gone"))?;
+        let mut ranges = own.journal(|offset| self.read(offset, BLOCK as usize))?;
+        ranges.push(0..if ranges.is_empty() { READ_WHOLE.min(self.mark_offset()) } else { BLOCK });
+        let mut hasher = Sha256::new();
+        self.scan(ranges, |_, chunk| {
+            hasher.update(chunk);
+            None
+        })?;
+        Ok(Digest(hasher.finalize().into()))
+    }
+
+    /// Shows `look` each chunk with its offset, until it finds something.
+    fn scan(
+        &self,
+        ranges: Vec<Range<u64>>,
+        mut look: impl FnMut(u64, &[u8]) -> Option<u64>,
+    ) -> io::Result<Option<u64>> {
+        const CHUNK: usize = 4 * MIB as usize;
+        // Past the page cache, where the disk allows it: that would keep a gigabyte, and hide another machine's writes.
         let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.file));
         let direct = OpenOptions::new().read(true).custom_flags(nix::libc::O_DIRECT).open(path);
-        let file = direct.as_ref().ok().filter(|_| self.bytes.is_multiple_of(BLOCK)).unwrap_or(&self.file);
         let mut buffer = vec![0; CHUNK + BLOCK as usize];
         let aligned = buffer.as_ptr().addr().wrapping_neg() % BLOCK as usize;
-        for range in ranges_to_read(self.bytes) {
+        for range in ranges {
+            let file = direct.as_ref().ok().filter(|_| range.end.is_multiple_of(BLOCK)).unwrap_or(&self.file);
             for start in range.clone().step_by(CHUNK) {
                 let chunk = &mut buffer[aligned..][..(range.end - start).min(CHUNK as u64) as usize];
                 file.read_exact_at(chunk, start).map_err(|cause| at_byte(start, &cause))?;
-                if !is_zero(chunk) {
-                    return Ok(Some(start + chunk.iter().take_while(|byte| **byte == 0).count() as u64));
+                if let Some(found) = look(start, chunk) {
+                    return Ok(Some(found));
                 }
             }
         }
@@ -228,6 +255,26 @@ mod tests {
             assert!(ranges.iter().map(|range| range.end - range.start).sum::<u64>() < READ_WHOLE + 90 * MIB);
             let longest_gap = if bytes <= READ_WHOLE { 0 } else { (bytes / 500).max(16 * MIB) };
             assert!(ranges.windows(2).all(|pair| pair[1].start - pair[0].end <= longest_gap));
+        }
+    }
+
+    #[test]
+    fn the_journal_is_found_where_mkfs_put_it_in_one_extent_or_many() {
+        for (bytes, journal_mib) in [(64 * MIB, 4), (10 << 30, 64), (10 << 30, 1024)] {
+            let image = tempfile::NamedTempFile::new().unwrap();
+            image.as_file().set_len(bytes).unwrap();
+            let uuid = crate::volume::ext4::hyphenated(&brand().uuid);
+            let options =
+                format!("-q -b 4096 -E lazy_journal_init=1,lazy_itable_init=1 -J size={journal_mib} -U {uuid}");
+            let mut mkfs = std::process::Command::new(crate::host::command::find("mkfs.ext4").unwrap());
+            assert!(mkfs.args(options.split(' ')).arg(image.path()).status().unwrap().success());
+            let disk = Disk::open(image.path()).unwrap();
+
+            let own = disk.own_filesystem(&brand()).unwrap().unwrap();
+            let journal = own.journal(|offset| disk.read(offset, BLOCK as usize)).unwrap();
+
+            assert_eq!(journal.iter().map(|range| range.end - range.start).sum::<u64>(), journal_mib * MIB);
+            assert_eq!(disk.read(journal[0].start, 4).unwrap(), [0xc0, 0x3b, 0x39, 0x98], "the journal's magic number");
         }
     }
 

@@ -1,10 +1,12 @@
-//! What a node remembers of a volume, so that a reboot needs no cloud.
+//! What a node remembers of a volume, so that a reboot needs no cloud and no wait.
 //!
 //! It is only a hint where to look: no record ever permits a format.
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::Purpose;
+use super::ext4::Superblock;
 use crate::base::{Error, Result};
 use crate::host::Root;
 
@@ -47,10 +49,32 @@ impl Memory<'_> {
         self.root.write(self.path(), format!("{json}\n").as_bytes(), 0o600)
     }
 
+    pub fn forget(&self) -> Result<()> {
+        self.root.remove(self.path())
+    }
+
+    /// Whether the filesystem's last mount was this machine's. Then no other machine has it now.
+    pub fn mounted_last(&self, filesystem: &Superblock) -> bool {
+        self.root.text(self.file("mount.json")) == Some(self.mount_record(filesystem))
+    }
+
+    pub fn remember_mount(&self, filesystem: &Superblock) -> Result<()> {
+        self.root.write_if_different(self.file("mount.json"), self.mount_record(filesystem).as_bytes(), 0o600)
+    }
+
+    fn mount_record(&self, filesystem: &Superblock) -> String {
+        let (time, count) = filesystem.last_mount;
+        format!("{:#}\n", json!({"version": FORMAT, "instanceId": self.instance_id, "time": time, "count": count}))
+    }
+
     fn path(&self) -> String {
+        self.file("json")
+    }
+
+    fn file(&self, extension: &str) -> String {
         match self.purpose {
-            Purpose::Etcd { .. } => "/var/lib/keelson/volumes/etcd.json".into(),
-            Purpose::Extra { name, .. } => format!("/var/lib/keelson/volumes/extra-{name}.json"),
+            Purpose::Etcd { .. } => format!("/var/lib/keelson/volumes/etcd.{extension}"),
+            Purpose::Extra { name, .. } => format!("/var/lib/keelson/volumes/extra-{name}.{extension}"),
         }
     }
 }

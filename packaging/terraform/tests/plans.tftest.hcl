@@ -3,6 +3,9 @@ mock_provider "openstack" {
   mock_data "openstack_networking_subnet_v2" {
     defaults = { cidr = "192.168.10.0/24", ip_version = 4 }
   }
+  mock_data "openstack_blockstorage_availability_zones_v3" {
+    defaults = { names = ["az-2", "nova"] }
+  }
   mock_resource "openstack_networking_port_v2" {
     defaults = { all_fixed_ips = ["2001:db8::11", "192.168.10.11"] }
   }
@@ -21,7 +24,7 @@ variables {
   }
   subnet_id         = "subnet"
   image_id          = "image"
-  masters           = { flavor = "m", user_data = { a = "A", b = "B", c = "C" }, zones = { b = "az-2" } }
+  masters           = { flavor = "m", user_data = { a = "A", b = "B", c = "C" }, zones = { a = "az-1", b = "az-2" } }
   workers           = { workers = { count = 2, flavor = "w", user_data = "W" } }
   api_allowed_cidrs = ["198.51.100.0/24"]
   floating_ip_pool  = "public"
@@ -37,6 +40,10 @@ run "without_a_load_balancer" {
   assert {
     condition     = [openstack_compute_instance_v2.node["master-b"].availability_zone, openstack_blockstorage_volume_v3.etcd["b"].availability_zone] == ["az-2", "az-2"]
     error_message = "A volume is in its master's zone."
+  }
+  assert {
+    condition     = openstack_compute_instance_v2.node["master-a"].availability_zone == "az-1" && openstack_blockstorage_volume_v3.etcd["a"].availability_zone != "az-1"
+    error_message = "No volume asks for a zone that Cinder lacks."
   }
   assert {
     condition     = [for rule in openstack_networking_secgroup_rule_v2.from_outside : "${rule.remote_ip_prefix} ${rule.port_range_min}"] == ["198.51.100.0/24 443"]
@@ -71,6 +78,10 @@ run "with_a_load_balancer_and_another_cni" {
   assert {
     condition     = join(" ", openstack_lb_listener_v2.api[0].allowed_cidrs) == "192.168.10.0/24 198.51.100.0/24"
     error_message = "The listener admits the nodes and the operators."
+  }
+  assert {
+    condition     = openstack_lb_monitor_v2.api[0].expected_codes == "200,401"
+    error_message = "An API server that refuses anonymous requests stays in the pool."
   }
   assert {
     condition     = values(openstack_networking_secgroup_rule_v2.from_outside)[*].remote_ip_prefix == ["192.168.10.0/24"]

@@ -30,11 +30,13 @@ pub struct CloudOptions {
     pub token_lifetime: Duration,
     /// The most items in a listing of Nova or Cinder.
     pub page_size: u32,
+    /// Whether Nova attaches a volume to a server of another zone.
+    pub cross_az_attach: bool,
 }
 
 impl Default for CloudOptions {
     fn default() -> Self {
-        Self { token_lifetime: seconds(3600), page_size: 1000 }
+        Self { token_lifetime: seconds(3600), page_size: 1000, cross_az_attach: true }
     }
 }
 
@@ -77,6 +79,7 @@ impl Services {
         let mut up = self.lab.script("openstack/up");
         up.env("OS_LAB_TOKEN_TTL", self.options.token_lifetime.as_secs().to_string());
         up.env("OS_LAB_PAGE_SIZE", self.options.page_size.to_string());
+        up.env("OS_LAB_CROSS_AZ_ATTACH", self.options.cross_az_attach.to_string());
         run(up.args(missing.iter().map(|service| service.name())), b"").ok();
         running.extend(missing);
     }

@@ -19,7 +19,7 @@ pub fn operator(cloud: &Cloud, change: impl Fn(&mut Value, &str)) -> Operator {
     let mirror = cloud.lab().serve(operator.dir());
     let mut spec = json!({
         "apiVersion": "keelson/v1", "name": NAME, "cloud": "openstack", "kubernetes": {"version": "1.34.3"},
-        "etcd": {"members": ["a"]}, "openstack": {"ignoreVolumeZones": true},
+        "etcd": {"members": ["a"]},
         "groups": {"masters": {"role": "control-plane"}},
     });
     for name in ASSETS.split(' ') {
@@ -65,7 +65,6 @@ fn everything_that_would_stop_a_boot_is_reported_at_once() {
     cloud.attach(&cloud.create_server("stranger", &[]), &foreign);
     cloud.attach(&cloud.create_server("node", &[CLUSTER, ("keelson-group", "workers")]), &ours);
     let mut operator = operator(&cloud, |spec, mirror| {
-        spec["openstack"] = json!({});
         spec["etcd"]["members"] = json!(["zoned", "twin", "foreign", "ours", "missing"]);
         let volumes = json!([{"name": "images", "path": "/var/lib/containerd"}]);
         spec["groups"]["workers"] = json!({"role": "worker", "volumes": volumes});
@@ -82,7 +81,7 @@ fn everything_that_would_stop_a_boot_is_reported_at_once() {
 
     let report = check(&operator);
     assert_finds(&report, "store", "warning", "does not exist");
-    assert_finds(&report, "etcd member zoned", "failed", "in the zone nova, but servers are in az-1");
+    assert_finds(&report, "etcd member zoned", "ok", "Nova must attach across zones");
     assert_finds(&report, "etcd member twin", "failed", "several volumes");
     assert_finds(&report, "etcd member foreign", "failed", "stranger");
     assert_finds(&report, "etcd member ours", "ok", "node");

@@ -14,11 +14,8 @@ fn the_manuals_commands_make_a_cluster_that_is_ready_to_boot() {
     let blocks = manual.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
     // The lab has no Neutron.
     let script: String = blocks.filter(|block| !block.contains("security")).collect();
-    // What the manual says to add without internet access, and where volumes have a zone of their own.
-    let init = format!(
-        "--cloud openstack --assets {}\necho 'openstack: {{ignoreVolumeZones: true}}' >>cluster.yaml",
-        Lab::assets().display()
-    );
+    // What the manual says to add without internet access.
+    let init = format!("--cloud openstack --assets {}", Lab::assets().display());
     let script = format!("keelson() {{ \"$KEELSON\" \"$@\"; }}\n{}", script.replace("--cloud openstack", &init));
 
     let mut operator = Operator::new(cloud.lab());

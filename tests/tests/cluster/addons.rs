@@ -113,6 +113,14 @@ fn assert_cloud_conf_signs_in(cluster: &Cluster) {
     let mut git = operator.command("git".as_ref());
     let password = keelson_tests::run(git.args(["config", "--file", "cloud.conf", "Global.password"]), b"").ok();
     assert_eq!(password, format!("{PASSWORD}\n"));
+    // Cinder lacks the servers' zone, and nothing in cluster.yaml says so.
+    assert!(operator.read("cloud.conf").contains("ignore-volume-az = \"true\""));
+    assert!(
+        cluster
+            .kubectl("-n kube-system get daemonset cinder-csi-controller -o yaml")
+            .ok()
+            .contains("--with-topology=false")
+    );
     // Credentials that differ in any way would make another revision.
     let rotated = operator.keelson(&["rotate", "cloud-credentials", "--no-wait", "--cloud-conf", "cloud.conf"]);
     assert!(rotated.stderr.contains("published already"), "{rotated}");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 
-use keelson_tests::{Cloud, Host, Server, Service};
+use keelson_tests::{Cloud, CloudOptions, Host, Server, Service};
 use serde_json::{Value, json};
 
 use crate::driver::{Machine, boot, prepare, request, with};
@@ -18,7 +18,7 @@ pub fn as_master(cloud: &Cloud, request: &Value) -> Value {
 
 /// The lab's servers are in the zone `az-1`, and its volumes in `nova`.
 fn etcd(cloud: &Cloud) -> Value {
-    as_master(cloud, &request("volume", json!({"openstack": {"ignoreVolumeZones": true}})))
+    as_master(cloud, &request("volume", json!({})))
 }
 
 fn master(cloud: &Cloud, name: &str) -> (Server, Host) {
@@ -95,7 +95,7 @@ fn a_volume_outlives_its_server_and_a_reboot_needs_no_cloud() {
 }
 
 #[test]
-fn a_volume_of_another_cluster_or_zone_or_with_a_twin_is_not_attached() {
+fn a_volume_of_another_cluster_or_with_a_twin_is_not_attached() {
     let cloud = cloud();
     let (_, host) = master(&cloud, "master");
     let etcd = etcd(&cloud);
@@ -103,15 +103,27 @@ fn a_volume_of_another_cluster_or_zone_or_with_a_twin_is_not_attached() {
     host.refuses(&etcd, &["Passing: waiting for a volume", "keelson-cluster=test keelson-etcd-member=a|b|c"]);
 
     let original = member_volume(&cloud, "a");
-    let by_zone = as_master(&cloud, &request("volume", json!({})));
-    host.refuses(&by_zone, &["Lasting", "in the zone nova and this server in az-1", "openstack.ignoreVolumeZones"]);
-
     let copy = member_volume(&cloud, "a");
     host.refuses(&etcd, &["Lasting", &original, &copy, "has the same tags as another"]);
     assert_eq!([&original, &copy].map(|id| cloud.volume(id)["status"].take()), ["available"; 2]);
 
     cloud.call(Service::Cinder, "DELETE", &format!("/volumes/{copy}/metadata/keelson-cluster"), None).ok();
     assert_eq!(host.done(&etcd)["volume"], original);
+}
+
+#[test]
+#[ignore = "long suite"]
+fn a_cloud_that_does_not_attach_across_zones_is_asked_for_each_volume_and_quoted() {
+    let options = CloudOptions { cross_az_attach: false, ..CloudOptions::default() };
+    let cloud = Cloud::private(&[Service::Cinder, Service::Nova], options);
+    let [a, b] = ["a", "b"].map(|member| member_volume(&cloud, member));
+    let (_, host) = master(&cloud, "master");
+
+    for _ in 0..2 {
+        let zones = "of the zone nova, to this server in az-1";
+        let parts = ["Passing: cannot attach volume etcd-a", &a, &b, zones, "availability_zone", "boot the server in"];
+        host.refuses(&etcd(&cloud), &parts);
+    }
 }
 
 #[test]

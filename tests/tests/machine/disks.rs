@@ -107,6 +107,55 @@ fn a_used_volume_is_mounted_only_by_its_own_cluster_and_only_while_it_is_sound()
 }
 
 #[test]
+fn recorded_errors_are_checked_before_the_mount_and_only_safe_repairs_are_made() {
+    let lab = Lab::start();
+    let (host, etcd) = host_with_disk(&lab, "64M");
+    host.done(&etcd);
+    host.sh("mkdir /var/lib/etcd/member; echo precious >/var/lib/etcd/member/db").ok();
+    let damage = |commands: &str| {
+        host.sh(&format!("umount /var/lib/etcd; tr ';' '\\n' <<<'{commands}' | debugfs -w -f - /dev/vdb")).ok();
+    };
+
+    for record in ["ssv state 3", "ssv error_count 1"] {
+        damage(&format!("sif member/db links_count 5;{record}"));
+        assert_eq!(host.done(&etcd)["did"], "checked mounted");
+        assert_eq!(host.sh("cd /var/lib/etcd/member; stat -c %h db; cat db").ok(), "1\nprecious\n");
+    }
+
+    // Only a person can say where a file with no name belongs.
+    damage("unlink member/db;ssv state 3");
+    for _ in 0..2 {
+        host.refuses(
+            &etcd,
+            &["Lasting", "has errors, so it was not mounted", "Unattached inode", "e2fsck -f /dev/vdb"],
+        );
+    }
+    host.sh("! mountpoint /var/lib/etcd && { e2fsck -fy /dev/vdb || (($? == 1)); }").ok();
+    assert_eq!(host.done(&etcd)["did"], "mounted");
+    assert_eq!(host.sh("cat /var/lib/etcd/lost+found/*").ok(), "precious\n");
+}
+
+#[test]
+fn a_filesystem_that_another_machine_is_writing_is_mounted_only_once_that_has_stopped() {
+    let lab = Lab::start();
+    let (old, new) = (boot(lab.host("old")), boot(lab.host("new")));
+    lab.create_disk("disk", "64M");
+    lab.attach_disk_to_both("disk", [&old, &new]);
+    let etcd = etcd_on("/dev/vdb");
+    old.done(&etcd);
+    // As etcd does under a keelson that has no heartbeat: in place, so that no file grows.
+    let write = "echo precious | dd of=/var/lib/etcd/data conv=notrunc,fdatasync";
+    old.sh(&format!("{write}; systemd-run sh -c 'while sleep 2; do {write}; done'")).ok();
+
+    new.refuses(&etcd, &["Passing: the disk /dev/vdb is still being written by another machine", "stop the machine"]);
+
+    new.sh("! mountpoint /var/lib/etcd").ok();
+    old.cut_power();
+    assert_eq!(new.done(&etcd)["did"], "mounted");
+    assert_eq!(new.read("/var/lib/etcd/data"), "precious\n");
+}
+
+#[test]
 fn a_blank_disk_is_formatted_once_and_mounted_at_each_boot() {
     let lab = Lab::start();
     let (host, etcd) = host_with_disk(&lab, "64M");

@@ -85,6 +85,8 @@ fn the_manuals_module_makes_a_cluster_that_works_behind_its_own_rules() {
         .replace("SUBNET_ID", subnet.as_str().unwrap())
         .replace("IMAGE_ID", IMAGE)
         .replace("m1.large", "small")
+        // A zone that Nova has and Cinder lacks.
+        .replace("masters = {", "masters = {\n zones = { a = \"az-1\" }")
         .replace("count = 3", "count = 1")
         .replace("\"public\"", "null");
     operator.write("main.tf", &main);

@@ -17,4 +17,5 @@ mod settled;
 mod site;
 mod status;
 mod updates;
+mod volumes;
 mod waiting;

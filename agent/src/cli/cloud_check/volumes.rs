@@ -158,12 +158,11 @@ impl Project<'_> {
         let zone = volume.zone.as_deref().unwrap_or("none");
         let is_elsewhere =
             volume.zone.as_ref().is_some_and(|zone| !self.zones.is_empty() && !self.zones.contains(zone));
-        if is_elsewhere && !self.cluster.openstack.ignore_volume_zones {
-            return refuse(
-                format!("is in the zone {zone}, but servers are in {}", self.zones.join(", ")),
-                "set openstack.ignoreVolumeZones if this cloud attaches across zones; else make it in the master's zone",
-            );
-        }
-        Ok(format!("{} is free ({} GiB, zone {zone})", title(volume), volume.size_gib))
+        let across = if is_elsewhere {
+            "; no server is in that zone, so Nova must attach across zones, as it does by default"
+        } else {
+            ""
+        };
+        Ok(format!("{} is free ({} GiB, zone {zone}){across}", title(volume), volume.size_gib))
     }
 }

@@ -7,6 +7,9 @@ use serde_json::{Map, Value};
 use super::Node;
 use crate::spec::{Component, ComponentName};
 
+/// Lists in which keelson's own items stay, whatever a setting adds.
+const MERGED_LISTS: [&str; 3] = ["authorization-mode", "enable-admission-plugins", "requestheader-allowed-names"];
+
 impl Node<'_> {
     fn overrides(&self, name: ComponentName) -> impl Iterator<Item = &Component> {
         [&self.spec().components, &self.group.components].into_iter().filter_map(move |layer| layer.get(&name))
@@ -25,14 +28,27 @@ impl Node<'_> {
         name: ComponentName,
         defaults: impl IntoIterator<Item = (&'f str, String)>,
     ) -> Vec<String> {
+        let defaults: BTreeMap<_, _> = defaults.into_iter().collect();
         let mut flags: BTreeMap<String, Option<String>> =
-            defaults.into_iter().map(|(flag, value)| (flag.to_owned(), Some(value))).collect();
+            defaults.iter().map(|(flag, value)| ((*flag).to_owned(), Some(value.clone()))).collect();
         for component in self.overrides(name) {
             flags.extend(component.flags.clone());
+        }
+        for list in MERGED_LISTS {
+            if let (Some(own), Some(Some(given))) = (defaults.get(list), flags.get_mut(list)) {
+                *given = merge_list(own, given);
+            }
         }
         let words = flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
         [self.paths.program(name.as_str())].into_iter().chain(words).collect()
     }
+}
+
+/// What `given` lacks goes in front, so its own order stays.
+fn merge_list(own: &str, given: &str) -> String {
+    let given = given.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let lacking = own.split(',').filter(|item| !given.clone().any(|other| other == *item));
+    lacking.chain(given.clone()).collect::<Vec<_>>().join(",")
 }
 
 /// A JSON merge patch: maps merge, null removes, and anything else replaces.

@@ -19,6 +19,7 @@ pub enum Hazard {
     Address,
     InstallDir,
     Volume,
+    Stored,
     /// Only for a field that is missing from the table.
     Undecided,
 }
@@ -47,6 +48,9 @@ impl Hazard {
                 "would hide or strand data on running nodes; a new group can have other volumes",
                 "drain the group's nodes first, and give each the volumes that it needs",
             ),
+            Self::Stored => {
+                ("could make stored objects unreadable", "check that the new value still finds and opens all of them")
+            }
             Self::Undecided => ("is not known to be safe to change", "try it on a test cluster first"),
         }
     }
@@ -85,6 +89,8 @@ pub const EFFECTS: &[(&str, Effect)] = {
         ("components.containerd", RollsOut),
         ("components.etcd", RollsOut),
         ("components.kube-apiserver", RollsOut),
+        ("components.kube-apiserver.flags.encryption-provider-config", Refused(Hazard::Stored)),
+        ("components.kube-apiserver.flags.etcd-prefix", Refused(Hazard::Stored)),
         ("components.kube-apiserver.flags.secure-port", Refused(Hazard::Outage)),
         ("components.kube-apiserver.flags.service-cluster-ip-range", Refused(Hazard::Outage)),
         ("components.kube-controller-manager", RollsOut),

@@ -2,6 +2,7 @@
 
 mod copies;
 mod downloads;
+mod flags;
 mod formats;
 mod gate;
 mod gossip;

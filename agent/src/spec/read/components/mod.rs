@@ -1,5 +1,7 @@
 //! `components`: flags and configuration for the programs that keelson runs.
 
+mod guards;
+
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Number, Value as Json};
@@ -25,6 +27,9 @@ fn component(name: ComponentName, field: &Field) -> Component {
         let suggestion = "remove `version` and use version 2's names, which containerd 2 reads too";
         config_field.refuse("is merged into a configuration of version 2", suggestion);
     }
+    for flaw in guards::check_config(name, &config) {
+        config_field.accept(Err::<(), _>(flaw));
+    }
     Component { config, flags: flags(name, &flags_field) }
 }
 
@@ -44,6 +49,10 @@ fn flags(component: ComponentName, field: &Field) -> BTreeMap<String, Option<Str
         }
         if component == ComponentName::Etcd && decides_etcds_data(name) {
             entry.refuse("is keelson's to set, since it decides where etcd's data is", "remove it");
+        }
+        // A value of the wrong kind has been reported.
+        if value.is_some() || !entry.is_set() {
+            entry.accept(guards::check_flag(component, name, value));
         }
         if value.is_some_and(|value| value.contains(char::is_control)) {
             entry.refuse("holds a line break or another control character", "write the value on one line");

@@ -11,20 +11,26 @@ use url::Url;
 use super::operator::Operator;
 use crate::base::{Code, Error, Result};
 use crate::join::masters_in_nova;
-use crate::kube::{Kube, readiness};
-use crate::pki::{CaName, Issued, Profile, tls};
-use crate::plan::ADMIN_GROUP;
+use crate::kube::{self, Kube};
+use crate::pki::{CaName, Issued, Profile};
 use crate::spec::Cloud;
 
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
-const SESSION: Duration = Duration::from_hours(24);
+const USER: &str = "keelson-admin";
 
 /// A context's name and its server's URL.
 pub type Server = (String, String);
 
+/// For a kubeconfig.
 pub fn admin(operator: &Operator, lifetime: Duration) -> Result<Issued> {
-    let profile = Profile::client(CaName::Cluster, "keelson-admin", Some(ADMIN_GROUP));
+    let profile = Profile::client(CaName::Cluster, USER, Some(&kube::admin_group(&operator.secrets.lineage)));
     operator.secrets.control_plane.cas.issue(&profile, lifetime)
+}
+
+/// How keelson's own commands sign in, with the CAs that they trust. They must work while kubeconfigs are revoked.
+fn caller(operator: &Operator) -> Result<(Issued, Vec<String>)> {
+    let keys = &operator.secrets.control_plane;
+    Ok((kube::master_certificate(keys, USER)?, keys.cas.certificates().cluster))
 }
 
 /// To `server`, or else to whichever address of the API is ready first.
@@ -33,7 +39,7 @@ pub async fn connect(operator: &Operator, server: Option<&str>) -> Result<Kube> 
         Some(server) => (vec![(String::new(), given_server(server, operator.spec.ports.api)?)], None),
         None => look_for_servers(operator).await?,
     };
-    let (own, cas) = (admin(operator, SESSION)?, operator.secrets.control_plane.cas.certificates().cluster);
+    let (own, cas) = caller(operator)?;
     let reach = async |server: &str| {
         let url = Url::parse(server).map_err(|cause| Error::invalid(cause.to_string()))?;
         let place = format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0));
@@ -114,9 +120,18 @@ async fn look_for_servers(operator: &Operator) -> Result<(Vec<Server>, Option<Er
     Ok((servers, in_nova.err()))
 }
 
+/// Also warns if the cluster would not admit a kubeconfig that is made now.
 pub async fn answering_first(operator: &Operator, servers: Vec<Server>) -> Result<Vec<Server>> {
-    let client = tls::client(&operator.secrets.control_plane.cas.certificates().cluster, None)?;
-    let outcomes = join_all(servers.iter().map(|(_, url)| readiness(&client, url, PROBE_LIMIT))).await;
+    let (own, cas) = caller(operator)?;
+    let kube = &Kube::new(operator.spec.ports.api, &cas, Some(&own))?;
+    let probes = servers.iter().map(|(_, url)| kube.to(url));
+    let outcomes = join_all(probes.map(async |kube| kube.is_ready_within(PROBE_LIMIT).await.map(|()| kube))).await;
+    if let Some(kube) = outcomes.iter().flatten().next()
+        && let Err(error) = kube::check_admins(kube, &operator.secrets.lineage).await
+        && !error.is_passing()
+    {
+        tracing::warn!("this kubeconfig will be refused: {error}");
+    }
     if let (false, Some(Err(first))) = (outcomes.iter().any(Result::is_ok), outcomes.first()) {
         tracing::warn!("no API address answers yet, so the first is selected: {}", first.message);
     }

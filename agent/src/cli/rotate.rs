@@ -10,6 +10,7 @@ use super::folder::Folder;
 use super::operator::{ClusterArgs, Operator, StateArg};
 use super::watcher::{Awaited, WatchArgs, Watcher};
 use crate::base::{Digest, Error, Result};
+use crate::kube;
 use crate::rollout::{Command, State};
 use crate::state::{
     self, Answer, Change, Consent, Draft, Entry, Pointer, Present, RecoveryKey, Rotatable, SecretsFile, Stage, Stages,
@@ -55,6 +56,8 @@ enum Secret {
     SealingKey,
     /// The cluster's CA, one stage each time
     Ca,
+    /// Revoke all that `keelson kubeconfig` has made so far
+    Kubeconfigs,
 }
 
 struct Rotator<'a> {
@@ -76,9 +79,11 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
         Secret::Signer => Some(Rotatable::Signer),
         Secret::SealingKey => Some(Rotatable::SealingKey),
         Secret::Ca => Some(Rotatable::Ca),
+        Secret::Kubeconfigs => Some(Rotatable::Kubeconfigs),
         Secret::CloudCredentials => None,
     };
     let (pointer, stage) = match of {
+        Some(Rotatable::Kubeconfigs) if !args.no_wait => rotator.revoke_kubeconfigs().await?,
         Some(of) => rotator.rotate(of).await?,
         None => (rotator.replace_credentials().await?, Stage::Used),
     };
@@ -160,6 +165,18 @@ impl<'a> Rotator<'a> {
         }
     }
 
+    /// A master with an older keelson would take the revision and revoke nothing, so the API has the last word.
+    async fn revoke_kubeconfigs(&mut self) -> Result<(Pointer, Stage)> {
+        if !kube::can_revoke(&Watcher::of(&self.operator, &self.args.watch).kube().await?).await? {
+            return Err(Error::lasting("the masters have not run a keelson that can revoke kubeconfigs").fix(
+                "pin this one as assets.keelson and run `keelson publish --wait`, or `keelson repair` on a master",
+            ));
+        }
+        let published = self.rotate(Rotatable::Kubeconfigs).await?;
+        let kube = Watcher::of(&self.operator, &self.args.watch).kube().await?;
+        kube::check_admins(&kube, &self.operator.secrets.lineage).await.map(|()| published)
+    }
+
     /// Before a stage, every node must have what is published. Returns whether that took a wait.
     async fn await_published(&self, pointer: &Pointer, is_own: bool) -> Result<bool> {
         let mut watcher = Watcher::of(&self.operator, &self.args.watch);
@@ -237,6 +254,7 @@ fn consequences(of: Option<Rotatable>, stage: Stage) -> (Vec<&'static str>, Vec<
         (Some(Rotatable::Ca), Stage::Used) => {
             (&[], &["make kubeconfigs anew, and whatever else the old CA has signed"])
         }
+        (Some(Rotatable::Kubeconfigs), _) => (&[], &["make new ones with `keelson kubeconfig`"]),
         (Some(Rotatable::Signer), _) => (&["masters", "workers"], &[]),
         (Some(Rotatable::JoinTokens), Stage::Used | Stage::Retired) => (&["workers"], &[]),
         (Some(Rotatable::SealingKey), _) => (&["masters"], &[]),

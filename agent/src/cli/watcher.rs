@@ -68,7 +68,7 @@ impl<'a> Watcher<'a> {
     }
 
     /// The addresses are sought anew each time, since masters come and go.
-    async fn kube(&mut self) -> Result<Kube> {
+    pub async fn kube(&mut self) -> Result<Kube> {
         if let (None, Some(operator)) = (&self.kube, self.operator) {
             self.kube = Some(api::connect(operator, self.args.server.as_deref()).await?);
         }

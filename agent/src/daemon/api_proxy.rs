@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::base::{Error, Result};
 use crate::host::Root;
 use crate::join::Masters;
-use crate::{kube, pki};
+use crate::kube::Probe;
 
 /// A silent master loses its clients within the interval, two limits and the recheck: 3 s.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -92,9 +92,10 @@ pub async fn run(root: Root, settings: Settings) -> Result<Infallible> {
         Error::lasting(format!("cannot listen on {LOOPBACK}:{port}: {cause}"))
             .fix("free that port, or change ports.apiProxy")
     })?;
+    let probe = Probe::new(&root, &cas)?;
     let listed = move || Masters::known(&root).into_iter().chain(prefer_local.then_some(LOOPBACK)).collect::<Vec<_>>();
     let pool = Pool::default();
-    let watching = watch_masters(&pool, listed, pki::tls::client(&cas, None)?, api_port);
+    let watching = watch_masters(&pool, listed, &probe, api_port);
     let accepting = async {
         loop {
             match listener.accept().await {
@@ -113,17 +114,12 @@ pub async fn run(root: Root, settings: Settings) -> Result<Infallible> {
 }
 
 /// A master that gossip has dropped stays for as long as it answers.
-async fn watch_masters(
-    pool: &Pool,
-    listed: impl Fn() -> Vec<IpAddr>,
-    client: reqwest::Client,
-    port: u16,
-) -> Infallible {
-    let (listed, client) = (&listed, &client);
+async fn watch_masters(pool: &Pool, listed: impl Fn() -> Vec<IpAddr>, probe: &Probe, port: u16) -> Infallible {
+    let listed = &listed;
     let check = |address| async move {
         let (server, mut was_ready) = (format!("https://{}", SocketAddr::new(address, port)), None);
         loop {
-            let outcome = kube::readiness(client, &server, CHECK_LIMIT).await;
+            let outcome = probe.is_ready(&server, CHECK_LIMIT).await;
             let has_just_failed = outcome.is_err() && was_ready == Some(true);
             match (&outcome, was_ready.replace(outcome.is_ok())) {
                 (Ok(()), None | Some(false)) => tracing::info!("{server} is ready"),

@@ -11,7 +11,7 @@ use tokio::time::{sleep, sleep_until};
 use crate::base::{Error, Result, next_beat, timestamp};
 use crate::etcd::{self, MemberState};
 use crate::host::{Root, Saved};
-use crate::kube::Kube;
+use crate::kube::Probe;
 use crate::node::{EtcdMember, Known, Outage, State, Status, Trouble, Vitals};
 
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -20,7 +20,8 @@ const UNTIL_READY: Duration = Duration::from_secs(1);
 pub(super) async fn take(root: &Root, known: &Known) -> Infallible {
     let (api, members) = (Trouble::new(root, "the API"), Trouble::new(root, "etcd"));
     let revision = &known.desired.revision;
-    let kube = Kube::new(revision.spec.ports.api_proxy, &revision.cas.cluster, None);
+    let (probe, proxy) =
+        (Probe::new(root, &revision.cas.cluster), format!("https://127.0.0.1:{}", revision.spec.ports.api_proxy));
     let mut was_well = (true, true);
     // A restart of the daemon does not bring a quorum back.
     let mut quorum_missed = Vitals::peek(root).and_then(|vitals| Some(vitals.no_quorum?.since));
@@ -34,7 +35,7 @@ pub(super) async fn take(root: &Root, known: &Known) -> Infallible {
             sleep(UNTIL_READY).await;
             continue;
         }
-        let asking = async { kube.as_ref().map_err(Error::clone)?.is_ready().await };
+        let asking = async { probe.as_ref().map_err(Error::clone)?.is_ready(&proxy, INTERVAL).await };
         let surveying = async {
             let listed = survey_etcd(root, known).await;
             let missed = lack_of_quorum(&listed, &known.identity.addresses);

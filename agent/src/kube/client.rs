@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use reqwest::{Method, StatusCode};
+use reqwest::{Method, Response, StatusCode};
 use serde_json::Value;
 use url::Url;
 
@@ -35,26 +35,31 @@ impl Kube {
         Ok(Self { client, server: format!("https://{name}:{}", addresses.first().map_or(0, SocketAddr::port)) })
     }
 
-    /// All-powerful, so that it can set RBAC up. Its key exists only in memory.
     pub fn as_master(revision: &Revision, keys: &ControlPlaneKeys) -> Result<Self> {
         Self::as_master_at(revision.spec.ports.api, revision, keys)
     }
 
     pub fn as_master_at(port: u16, revision: &Revision, keys: &ControlPlaneKeys) -> Result<Self> {
-        let own = keys.cas.issue_in_memory(&Profile::client(CaName::Cluster, "keelson", Some("system:masters")))?;
-        Self::new(port, &revision.cas.cluster, Some(&own))
+        Self::new(port, &revision.cas.cluster, Some(&master_certificate(keys, "keelson")?))
     }
 
     /// With kubelet's certificate, through the loopback proxy.
     pub fn as_node(root: &Root, revision: &Revision) -> Result<Self> {
-        let pair = root.text(paths::certificate("kubelet-client")).zip(root.text(paths::key("kubelet-client")));
-        let (certificate, key) = pair.ok_or_else(|| Error::passing("kubelet has no certificate yet"))?;
-        let own = Issued { certificate, key: Secret::new(key) };
-        Self::new(revision.spec.ports.api_proxy, &revision.cas.cluster, Some(&own))
+        Self::new(revision.spec.ports.api_proxy, &revision.cas.cluster, Some(&kubelet_certificate(root)?))
+    }
+
+    /// The same caller, to the API server at another URL.
+    #[must_use]
+    pub fn to(&self, server: &str) -> Self {
+        Self { client: self.client.clone(), server: server.trim_end_matches('/').into() }
     }
 
     pub async fn is_ready(&self) -> Result<()> {
-        readiness(&self.client, &self.server, TIME_LIMIT).await
+        self.is_ready_within(TIME_LIMIT).await
+    }
+
+    pub async fn is_ready_within(&self, limit: Duration) -> Result<()> {
+        judge_readyz(ask_readyz(&self.client, &self.server, limit).await?).await
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Value>> {
@@ -132,15 +137,28 @@ impl Kube {
     }
 }
 
-/// Asks the API server at `server` for /readyz. The error names the checks that fail.
-pub async fn readiness(client: &reqwest::Client, server: &str, limit: Duration) -> Result<()> {
-    let url = parse(&format!("{}/readyz", server.trim_end_matches('/')))?;
+/// All-powerful, so that it can set RBAC up and no binding can lock it out. Its key must stay in memory.
+pub fn master_certificate(keys: &ControlPlaneKeys, user: &str) -> Result<Issued> {
+    keys.cas.issue_in_memory(&Profile::client(CaName::Cluster, user, Some("system:masters")))
+}
+
+pub fn kubelet_certificate(root: &Root) -> Result<Issued> {
+    let pair = root.text(paths::certificate("kubelet-client")).zip(root.text(paths::key("kubelet-client")));
+    let (certificate, key) = pair.ok_or_else(|| Error::passing("kubelet has no certificate yet"))?;
+    Ok(Issued { certificate, key: Secret::new(key) })
+}
+
+pub(super) async fn ask_readyz(client: &reqwest::Client, server: &str, limit: Duration) -> Result<Response> {
+    let url = parse(&format!("{server}/readyz"))?;
     let sent = client.get(url.clone()).timeout(limit).send().await;
-    let response = sent.map_err(|cause| Error::passing(net::explain(&cause, &url).message))?;
-    let status = response.status();
+    sent.map_err(|cause| Error::passing(net::explain(&cause, &url).message))
+}
+
+/// The error names the checks that fail. A refusal is one too: a server that has lost its etcd gives the same.
+pub(super) async fn judge_readyz(response: Response) -> Result<()> {
+    let (status, url) = (response.status(), response.url().clone());
     let text = response.text().await.unwrap_or_default();
-    // Where anonymous requests are turned off, a refusal is all the sign of life there is.
-    if status.is_success() || status == StatusCode::UNAUTHORIZED {
+    if status.is_success() {
         return Ok(());
     }
     let failing: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).take(3).collect();

@@ -11,6 +11,7 @@ use crate::base::{Error, Result, Version};
 use crate::etcd::Etcd;
 use crate::host::{Root, command};
 use crate::join::Masters;
+use crate::kube::{kubelet_certificate, master_certificate};
 use crate::pki::tls;
 use crate::spec::AssetName;
 
@@ -67,12 +68,23 @@ async fn version_of(desired: &Desired, name: AssetName) -> Option<Version> {
     Version::find(&command::run(&desired.program(name, name.as_str())?, &["--version"]).await.ok()?)
 }
 
+/// A worker that has not joined has no certificate, but a master admits it only on the settled revision.
 async fn api_servers(root: &Root, desired: &Desired) -> Vec<Version> {
-    let Ok(client) = tls::client(&desired.revision.cas.cluster, None) else { return Vec::new() };
+    let certificate =
+        desired.keys().map_or_else(|| kubelet_certificate(root), |keys| master_certificate(keys, "keelson"));
+    // Anonymous requests may be turned off, and a certificate may have expired.
+    let callers = [None].into_iter().chain(certificate.as_ref().ok().map(Some));
+    let clients: Vec<_> = callers.filter_map(|own| tls::client(&desired.revision.cas.cluster, own).ok()).collect();
     let ask = async |master: IpAddr| {
         let url = format!("https://{}/version", SocketAddr::new(master, desired.revision.spec.ports.api));
-        let answer: Value = client.get(url).timeout(PATIENCE).send().await.ok()?.json().await.ok()?;
-        Version::find(answer["gitVersion"].as_str()?)
+        for client in &clients {
+            let response = client.get(&url).timeout(PATIENCE).send().await.ok()?;
+            if response.status().is_success() {
+                return Version::find(response.json::<Value>().await.ok()?["gitVersion"].as_str()?);
+            }
+        }
+        tracing::warn!("{url} refuses this node, so that master's version is not checked");
+        None
     };
     let own = desired.keys().map(|_| Ipv4Addr::LOCALHOST.into());
     join_all(Masters::known(root).into_iter().chain(own).map(ask)).await.into_iter().flatten().collect()

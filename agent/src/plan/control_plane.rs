@@ -8,7 +8,7 @@ use super::kubeconfig::Client;
 use super::node::https;
 use super::paths::{ENCRYPTION_CONFIG, SCHEDULER_CONFIG};
 use super::unit::unit;
-use super::{ADMIN_GROUP, KUBELET_CLIENT, Machine, Node, Step, paths};
+use super::{KUBELET_CLIENT, MASTERS_GROUP, Machine, Node, Step, paths};
 use crate::base::{Digest, Result, Secret, to_yaml};
 use crate::etcd::CLIENT_PORT;
 use crate::pki::{self, CaName, Profile};
@@ -25,7 +25,7 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>, keys: &ControlPlaneK
 
     let own_api = https(LOOPBACK, node.spec().ports.api);
     for (name, user, group) in [
-        ("admin", "kubernetes-admin", Some(ADMIN_GROUP)),
+        ("admin", "kubernetes-admin", Some(MASTERS_GROUP)),
         ("controller-manager", "system:kube-controller-manager", None),
         ("scheduler", "system:kube-scheduler", None),
     ] {

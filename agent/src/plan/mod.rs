@@ -32,8 +32,8 @@ pub use unit::{environment_line, escaped};
 use crate::base::Result;
 use crate::pki::CaName;
 
-/// The group that operators' certificates belong to. Unlike system:masters, RBAC can revoke it.
-pub const ADMIN_GROUP: &str = "keelson:admins";
+/// The group of admin.conf on masters, which revoking the operators' kubeconfigs leaves alone.
+pub const MASTERS_GROUP: &str = "keelson:masters";
 pub const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
 
 /// A step comes after those that it depends on.

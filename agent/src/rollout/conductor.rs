@@ -22,7 +22,7 @@ use crate::etcd;
 use crate::host::Root;
 use crate::kube::{self, Kube, Lease, Marker, NotedNode};
 use crate::node::{Access, Desired, Known, Sessions, Trouble, settled_copy};
-use crate::pki::{CaName, tls};
+use crate::pki::CaName;
 use crate::spec::Start;
 use crate::state::{Entry, Pointer, Settled};
 
@@ -289,13 +289,15 @@ impl Conductor<'_> {
         self.silent_since = silent.map(since).collect();
 
         let (this, revision) = (&*self, &self.target.revision);
-        let (client, addresses) = (&tls::client(&revision.cas.cluster, None)?, &addresses);
+        let addresses = &addresses;
         let look = |node: &NotedNode| {
             let (node, turn) = (node.clone(), board.and_then(|board| board.turns.get(&node.name)));
             async move {
                 let server = addresses.get(&node.name).filter(|_| node.is_master);
                 let serves = match server.map(|address| SocketAddr::new(*address, revision.spec.ports.api)) {
-                    Some(server) => kube::readiness(client, &format!("https://{server}"), READY_LIMIT).await.is_ok(),
+                    Some(server) => {
+                        this.kube.to(&format!("https://{server}")).is_ready_within(READY_LIMIT).await.is_ok()
+                    }
                     None => false,
                 };
                 let undrained = match turn.is_some_and(|turn| turn.is_draining && !turn.order.may_begin) {

@@ -21,9 +21,12 @@ pub enum Rotatable {
     Signer,
     SealingKey,
     Ca,
+    /// It has no key, and one stage.
+    Kubeconfigs,
 }
 
 impl Rotatable {
+    /// All that have keys.
     pub const ALL: [Self; 5] = [Self::JoinTokens, Self::GossipKey, Self::Signer, Self::SealingKey, Self::Ca];
 
     pub fn as_str(self) -> &'static str {
@@ -33,6 +36,7 @@ impl Rotatable {
             Self::Signer => "signer",
             Self::SealingKey => "sealing-key",
             Self::Ca => "ca",
+            Self::Kubeconfigs => "kubeconfigs",
         }
     }
 
@@ -49,6 +53,7 @@ impl Rotatable {
             Self::Signer => signers.iter().map(String::as_str).collect(),
             Self::SealingKey => sealing.iter().map(Secret::expose).collect(),
             Self::Ca => keys.cas.cluster.iter().map(|ca| ca.certificate.as_str()).collect(),
+            Self::Kubeconfigs => Vec::new(),
         }
     }
 
@@ -79,6 +84,13 @@ pub struct Lineage {
     /// How many stages there have been.
     pub generation: u64,
     pub retired: BTreeSet<Digest>,
+    /// How often the operators' kubeconfigs have been revoked.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub kubeconfigs: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 impl Lineage {
@@ -101,6 +113,7 @@ impl ClusterSecrets {
                 return Err(Error::invalid(format!("the rotation of {name} is not finished"))
                     .fix(format!("run `keelson rotate {name}` first")));
             }
+            None if of == Rotatable::Kubeconfigs => Stage::Retired,
             None => Stage::Added,
             Some(Rotation { stage: Stage::Added, .. }) => Stage::Used,
             Some(_) => Stage::Retired,
@@ -115,6 +128,10 @@ impl ClusterSecrets {
                 // OpenSSL picks among CAs by name first.
                 let name = format!("kubernetes-{}", self.lineage.generation.saturating_add(1));
                 shift(&mut keys.cas.cluster, stage, || Authority::generate(&name))
+            }
+            Rotatable::Kubeconfigs => {
+                self.lineage.kubeconfigs = self.lineage.kubeconfigs.saturating_add(1);
+                Ok(true)
             }
         }?;
         if !is_done {

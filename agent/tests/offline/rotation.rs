@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Command;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::site::{Site, keelson_with};
@@ -43,6 +44,36 @@ fn a_master_follows_every_rotation_on_its_first_user_data_and_no_stale_secrets_p
     assert_eq!((site.publish()["changed"].take(), site.repair()["changed"].take()), (json!(false), json!(0)));
     assert_eq!(site.read("root/etc/kubernetes/pki/ca.crt").matches("BEGIN").count(), 1);
     site.on_state(&["rollback", "1"]).fails(2, &["its signer has been retired"]);
+}
+
+#[test]
+fn each_revocation_gives_kubeconfigs_a_new_group_that_no_rollback_or_stale_file_takes_back() {
+    let site = Site::published("");
+    let group = || {
+        let config = site.run(&["kubeconfig", "--server", "api.example", "--output", "json"]).json();
+        let pem = BASE64_STANDARD.decode(config["users"][0]["user"]["client-certificate-data"].as_str().unwrap());
+        let pem = x509_parser::pem::parse_x509_pem(&pem.unwrap()).unwrap().1;
+        pem.parse_x509().unwrap().subject().iter_organization().next().unwrap().as_str().unwrap().to_owned()
+    };
+    site.up("masters", &[]).ok();
+    let stale = site.read("cluster.secrets");
+    site.append("cluster.yaml", "components: {kubelet: {flags: {v: 2}}}");
+    site.publish();
+    site.up("masters", &[]).ok();
+
+    for generation in 1..3 {
+        assert_eq!(next_stage(&site, "kubeconfigs", &[])["stage"], "retired");
+        assert_eq!(group(), format!("keelson:admins:{generation}"));
+    }
+    let masters_own = site.read("root/etc/kubernetes/pki/admin-client.crt");
+    site.up("masters", &[]).ok();
+    assert_eq!(site.read("root/etc/kubernetes/pki/admin-client.crt"), masters_own);
+
+    let back = site.on_state(&["rollback", "1", "--output", "json"]).json();
+    let revision = site.read(&format!("state/revisions/{}.json", back["revision"].as_str().unwrap()));
+    assert_eq!(serde_json::from_str::<Value>(&revision).unwrap()["lineage"]["kubeconfigs"], 2);
+    fs::write(site.path("cluster.secrets"), stale).unwrap();
+    site.on_state(&["publish"]).fails(2, &["from before a rotation"]);
 }
 
 #[test]

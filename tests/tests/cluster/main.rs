@@ -1,9 +1,11 @@
 //! A master and a worker on OpenStack, booted from nothing but `keelson user-data`, with their state in
 //! Swift under an awkward password. The tests take turns with one cluster, in any order.
 
+mod access;
 mod addons;
 mod boot;
 mod defaults;
+mod flags;
 mod recovery;
 mod secrets;
 mod workloads;
@@ -34,6 +36,8 @@ fn deployment() -> Deployment {
     let settings = json!({
         "groups": {"workers": {"labels": {"tier": "web"}, "components": {"kubelet": {"config": {"maxPods": 60}}}}},
         "dns": {"image": COREDNS},
+        // Cinder's zone is `nova` and Nova's `az-1`, and nothing says so.
+        "openstack": {"ignoreVolumeZones": null},
         "files": [{"path": "/etc/motd", "content": "hello\n", "groups": ["workers"]}],
     });
     Deployment::publish(cloud, &credentials, Source::Mirror, settings)

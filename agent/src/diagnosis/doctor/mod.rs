@@ -1,5 +1,6 @@
 //! Looks for the causes of trouble, on a node in any state: one that never came up knows only its boot config.
 
+mod access;
 mod machine;
 mod outside;
 mod peers;
@@ -77,9 +78,13 @@ pub async fn examine(
     let mut findings = machine::state(overview);
     if let Some(boot) = boot {
         let patient = Patient { root, boot, known, overview, scrubber };
-        let (own, outside, peers) =
-            tokio::join!(machine::examine(&patient), outside::examine(&patient), peers::examine(&patient));
-        findings.extend([own, outside, peers].into_iter().flatten());
+        let (own, outside, peers, access) = tokio::join!(
+            machine::examine(&patient),
+            outside::examine(&patient),
+            peers::examine(&patient),
+            access::examine(&patient)
+        );
+        findings.extend([own, outside, peers, access].into_iter().flatten());
     }
     for finding in &mut findings {
         let texts = [&mut finding.message].into_iter().chain(&mut finding.fix);

@@ -1,0 +1,48 @@
+//! A node's check of an API server, which must work under any setting of that server.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use reqwest::{Response, StatusCode};
+
+use super::client::{ask_readyz, judge_readyz, kubelet_certificate};
+use crate::base::Result;
+use crate::host::Root;
+use crate::pki::tls;
+
+/// Asks anonymously or with kubelet's certificate, whichever the server last took. Anonymous requests may be turned
+/// off, and a certificate may have expired.
+pub struct Probe {
+    root: Root,
+    cas: Vec<String>,
+    client: Mutex<reqwest::Client>,
+}
+
+impl Probe {
+    pub fn new(root: &Root, cas: &[String]) -> Result<Self> {
+        Ok(Self { root: root.clone(), cas: cas.to_vec(), client: Mutex::new(tls::client(cas, None)?) })
+    }
+
+    pub async fn is_ready(&self, server: &str, limit: Duration) -> Result<()> {
+        let current = || self.client.lock().unwrap_or_else(PoisonError::into_inner);
+        let client = current().clone();
+        let mut response = ask_readyz(&client, server, limit).await?;
+        if is_refusal(&response) {
+            // Read at each refusal, since it may have been renewed.
+            let certificate = kubelet_certificate(&self.root).ok();
+            for own in [certificate.as_ref(), None] {
+                let Ok(client) = tls::client(&self.cas, own) else { continue };
+                response = ask_readyz(&client, server, limit).await?;
+                if !is_refusal(&response) {
+                    *current() = client;
+                    break;
+                }
+            }
+        }
+        judge_readyz(response).await
+    }
+}
+
+fn is_refusal(response: &Response) -> bool {
+    matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+}

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::Output;
 use super::folder::Folder;
 use super::operator::{ClusterArgs, Operator, StateArg};
 use super::watcher::{Awaited, WatchArgs, Watcher};
+use super::{Output, git};
 use crate::base::{Digest, Error, Result};
 use crate::kube;
 use crate::rollout::{Command, State};
@@ -119,6 +119,7 @@ impl<'a> Rotator<'a> {
         let secrets = match (&recovery, &args.revision) {
             (Some(recovery), Some(revision)) if !file.exists() => {
                 let rebuilt = recovery.rebuild(store.as_ref(), revision).await?;
+                git::ignore_keys(&args.cluster.file.with_file_name("."))?;
                 file.write(&rebuilt)?;
                 tracing::info!("made cluster.secrets again, but for its signing key");
                 rebuilt

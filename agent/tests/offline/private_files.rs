@@ -159,9 +159,12 @@ fn rotations_and_the_recovery_key_keep_the_contents_and_a_retired_key_opens_none
     site.on_state(&["rollback", "2"]).ok();
 
     let revision = site.up("masters", &[]).json()["revision"].as_str().unwrap().to_owned();
-    fs::remove_file(site.path("cluster.secrets")).unwrap();
+    for lost in ["cluster.secrets", ".gitignore"] {
+        fs::remove_file(site.path(lost)).unwrap();
+    }
     site.on_state(&["rotate", "signer", "--no-wait", "--recovery", "cluster.recovery", "--revision", &revision]).ok();
     assert_eq!(secrets().files, before.files);
+    assert!(!taken_by_git(&site).contains(&"cluster.secrets".into()));
     assert_eq!(token(&site), "hunter2-second");
     fs::write(site.path("keys/tls.key"), LOCAL).unwrap();
     assert_eq!(site.publish()["changed"], false);

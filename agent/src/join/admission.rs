@@ -18,7 +18,6 @@ use crate::identity::{Pass, Proof};
 use crate::kube::{self, Kube, Marker, Registration};
 use crate::node::{Access, Desired, Sessions};
 use crate::openstack::{CLUSTER_TAG, GROUP_TAG, Server, Service};
-use crate::pki::CaName;
 use crate::plan::NodeProfiles;
 use crate::spec::{self, Cloud, Cluster, Role};
 use crate::state::{POINTER_KEY, Pointer, RENEW, Sealed};
@@ -119,7 +118,7 @@ impl Admission {
             registration.zone = server.and_then(|server| server.zone);
         }
         self.kube.is_ready().await.map_err(|_| Error::passing("its API server is not ready yet"))?;
-        let marker = Marker::new(desired.authorities(CaName::Etcd));
+        let marker = Marker::new(desired.keys());
         let proof = self.proof(caller, instance_id, request.machine_key.as_ref());
         let binding = registration.admit(&self.kube, nova, &marker, &proof).await?;
         let pass = Pass { name: name.into(), instance_id: instance_id.into(), binding };

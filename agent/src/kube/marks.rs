@@ -10,9 +10,8 @@ use serde_json::{Map, Value, json};
 
 use super::{Kube, NotedNode};
 use crate::base::Result;
-use crate::pki::Authority;
 use crate::spec::{Group, Taint};
-use crate::state::Voucher;
+use crate::state::{ControlPlaneKeys, Voucher};
 
 pub(super) const NOTE: &str = "keelson/marks";
 
@@ -25,8 +24,8 @@ struct Marks {
 pub struct Marker(Voucher);
 
 impl Marker {
-    pub fn new(etcd_authorities: &[Authority]) -> Self {
-        Self(Voucher::new(etcd_authorities, "keelson node marks 1"))
+    pub fn new(keys: Option<&ControlPlaneKeys>) -> Self {
+        Self(Voucher::of_masters(keys, "keelson node marks 1"))
     }
 
     /// Gives the Node the group's marks. Unless `looks_closer`, the note is believed.
@@ -87,7 +86,7 @@ impl Marker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::Secret;
+    use crate::state::ClusterSecrets;
 
     fn group(labels: Value, taints: Value) -> Group {
         let group = json!({"role": "worker", "labels": labels, "taints": taints, "components": {}, "volumes": []});
@@ -96,7 +95,7 @@ mod tests {
 
     #[test]
     fn only_the_difference_is_applied_and_a_forged_note_lifts_nothing() {
-        let marker = Marker::new(&[Authority { certificate: String::new(), key: Secret::new("key") }]);
+        let marker = Marker::new(Some(&ClusterSecrets::generate("demo").unwrap().0.control_plane));
         let taint = |key: &str| json!({"key": key, "effect": "NoSchedule"});
         let old = group(json!({"gone": "1", "edited": "1", "kept": "1"}), json!([taint("gone"), taint("lifted")]));
         let new = group(json!({"kept": "1", "new": "1"}), json!([taint("lifted"), taint("new")]));

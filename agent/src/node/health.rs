@@ -12,7 +12,6 @@ use crate::host::{Root, kernel, systemd};
 use crate::identity::Identity;
 use crate::join::Grant;
 use crate::kube::{self, Kube, Marker, Registration};
-use crate::pki::CaName;
 use crate::plan::NodeProfiles;
 use crate::spec::Cni;
 
@@ -52,7 +51,7 @@ impl Health for Checks<'_> {
                 kube::grant_roles(&kube, &desired.revision.lineage).await?;
                 let (group_name, group) = (desired.boot.group.as_str(), desired.group()?);
                 Registration::of(identity, group_name, group, &desired.revision.spec)
-                    .apply(&kube, access.cloud.as_ref(), &Marker::new(desired.authorities(CaName::Etcd)))
+                    .apply(&kube, access.cloud.as_ref(), &Marker::new(desired.keys()))
                     .await
             }
             "kubelet" => {

@@ -22,7 +22,6 @@ use crate::etcd;
 use crate::host::Root;
 use crate::kube::{self, Kube, Lease, Marker, NotedNode};
 use crate::node::{Access, Desired, Known, Sessions, Trouble, settled_copy};
-use crate::pki::CaName;
 use crate::spec::Start;
 use crate::state::{Entry, Pointer, Settled};
 
@@ -237,7 +236,7 @@ impl Conductor<'_> {
 
     /// A worker may not label itself. A node gets the target's labels and taints once it is well on it.
     async fn mark(&self, nodes: &[NotedNode], board: Option<&Board>) -> Result<()> {
-        let marker = Marker::new(self.own.authorities(CaName::Etcd));
+        let marker = Marker::new(self.own.keys());
         let has_target = |account: Account| account.is_settled && account.sequence == self.target.pointer.sequence;
         for node in nodes.iter().filter(|node| Account::on(node).is_some_and(has_target)) {
             if let Some(group) = self.target.revision.spec.groups.get(&node.group) {

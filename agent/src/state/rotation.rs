@@ -118,6 +118,10 @@ impl ClusterSecrets {
             Some(Rotation { stage: Stage::Added, .. }) => Stage::Used,
             Some(_) => Stage::Retired,
         };
+        if stage == Stage::Added {
+            // Before any CA can go. This stage changes the sealed secrets anyway, so it costs no restart.
+            self.control_plane.pin_mac_keys();
+        }
         let (before, keys) = (self.fingerprints(of), &mut self.control_plane);
         let is_done = match of {
             Rotatable::JoinTokens => shift(&mut keys.join_seeds, stage, random_key),

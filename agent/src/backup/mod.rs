@@ -4,7 +4,6 @@
 //! etcd --snapshot--> checked and sealed --spool--> shelf (NAME.age, read back, then NAME.json)
 //! ```
 
-mod founding;
 mod latest;
 mod proof;
 pub(crate) mod retention;
@@ -152,8 +151,8 @@ pub(crate) async fn take(root: &Root, desired: &Desired, etcd: &Etcd, shelf: &Sh
     let has_quorum = etcd.read().await.is_ok();
     // An etcd that takes no writes needs its backups all the more.
     let founding = match has_quorum {
-        true => founding::name(root, desired).await.unwrap_or_default(),
-        false => founding::own(desired).await.unwrap_or_default(),
+        true => etcd.name_founding().await.unwrap_or_default(),
+        false => etcd.founding().await.unwrap_or_default(),
     };
     let status = etcd.status().await.map_err(silent)?;
     let spool = Spool::new(root, status.size.saturating_mul(if shelf.is_on_own_disk { 2 } else { 1 }))?;
@@ -213,6 +212,9 @@ pub async fn take_before(root: &Root, current: &Desired, next: &Desired, access:
 
 /// Tells the backups of this member's data from those of another founding. While etcd is down, any may be.
 async fn of_own_founding(desired: &Desired) -> impl Fn(&Backup) -> bool + use<> {
-    let founding = founding::own(desired).await;
+    let founding = match Etcd::local(desired) {
+        Ok(etcd) => etcd.founding().await,
+        Err(error) => Err(error),
+    };
     move |backup| founding.as_ref().ok().is_none_or(|own| *own == backup.founding)
 }

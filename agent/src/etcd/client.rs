@@ -200,7 +200,7 @@ impl Etcd {
         Url::parse(&format!("https://{}/v3/{path}", self.address)).map_err(|cause| Error::invalid(cause.to_string()))
     }
 
-    async fn call(&self, path: &str, request: Value, limit: Duration) -> Result<Value> {
+    pub(super) async fn call(&self, path: &str, request: Value, limit: Duration) -> Result<Value> {
         let url = self.url(path)?;
         let explain = |cause| Error::passing(net::explain(&cause, &url).message);
         let response = self.client.post(url.clone()).json(&request).timeout(limit).send().await.map_err(explain)?;

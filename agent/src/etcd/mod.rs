@@ -11,6 +11,7 @@ mod damage;
 mod epoch;
 mod folder;
 mod founded;
+mod founding;
 mod last_write;
 mod member;
 mod record;

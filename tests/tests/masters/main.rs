@@ -1,6 +1,7 @@
 //! Three masters and two workers on OpenStack, with no Octavia and no Designate.
 //! The tests take turns with one cluster, in any order, and each leaves it whole.
 
+mod damage;
 mod dns;
 mod failover;
 mod fleet;

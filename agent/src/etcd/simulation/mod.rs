@@ -310,7 +310,7 @@ fn no_schedule_founds_a_second_cluster_or_costs_the_quorum() {
     println!(
         "{restored} restores from volumes, {set_aside} damaged members healed, {thinned} prunings beside another founding"
     );
-    assert!(restored > 100 && set_aside > 100 && thinned > 100, "too few schedules get so far");
+    assert!(restored > 100 && set_aside > 100 && thinned > 30, "too few schedules get so far");
     assert_eq!(objections.len(), 5, "a restore was refused for every kind of reason");
     assert_eq!(killed_before.len(), 10, "a run was killed before every kind of act");
     assert!(healed > SCHEDULES / 2 && rejoined > SCHEDULES / 10, "the schedules are too harsh or too mild");

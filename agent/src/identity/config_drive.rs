@@ -21,11 +21,11 @@ const DEVICE_KINDS: &[&str] = &["sr", "hd", "vd", "xvd", "sd", "nvme"];
 
 /// Where the running machine may have one, the likeliest first.
 pub fn places() -> impl Iterator<Item = PathBuf> {
-    Some(PathBuf::from(SEED_FOLDER)).filter(|seed| seed.is_dir()).into_iter().chain(devices())
+    Some(PathBuf::from(SEED_FOLDER)).filter(|seed| seed.is_dir()).into_iter().chain(devices(|_| true))
 }
 
-/// Those with a config drive's label.
-pub fn devices() -> impl Iterator<Item = PathBuf> {
+/// Those with a config drive's label. Only a device that `may_read` accepts is opened.
+pub fn devices(may_read: fn(&Path) -> bool) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir("/dev").into_iter().flatten().flatten();
     let mut devices: Vec<_> = entries
         .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_block_device()))
@@ -35,7 +35,7 @@ pub fn devices() -> impl Iterator<Item = PathBuf> {
         })
         .collect();
     devices.sort();
-    devices.into_iter().map(|(.., device)| device).filter(|device| has_label(device))
+    devices.into_iter().map(|(.., device)| device).filter(move |device| may_read(device) && has_label(device))
 }
 
 /// `place` is a folder, a device or an image.

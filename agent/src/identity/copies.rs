@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::mount::{MsFlags, mount};
+use nix::sys::stat::{major, minor};
 
 use super::config_drive;
 use crate::base::{IoContext, Result};
@@ -19,6 +20,8 @@ const INSTANCES: &str = "/var/lib/cloud/instances";
 const OF_AN_INSTANCE: [&str; 4] = ["user-data.txt", "user-data.txt.i", "cloud-config.txt", "obj.pkl"];
 /// Where cloud-init mounts a drive for a moment. A mount inside would make its unmount fail.
 const SCRATCH: [&str; 3] = ["/run/cloud-init", "/tmp", "/var/tmp"];
+/// The smallest Cinder volume, 1 GiB. Nova's config drives have at most 64 MiB.
+const SMALLEST_VOLUME_SECTORS: u64 = 1 << 21;
 
 pub fn hide_user_data(root: &Root) -> Result<()> {
     let mut outcomes = vec![close(&root.follow(SEEDS))];
@@ -26,7 +29,7 @@ pub fn hide_user_data(root: &Root) -> Result<()> {
         outcomes.extend(OF_AN_INSTANCE.map(|name| close(&root.follow(format!("{INSTANCES}/{instance}/{name}")))));
     }
     // A CD drive belongs to the group cdrom.
-    for device in config_drive::devices() {
+    for device in config_drive::devices(is_small) {
         outcomes.push(close(&device));
         let number = fs::metadata(&device).ok().map(|found| found.rdev());
         for mounted in mounts::all()?.into_iter().filter(|mounted| Some(mounted.device) == number) {
@@ -36,6 +39,13 @@ pub fn hide_user_data(root: &Root) -> Result<()> {
         }
     }
     outcomes.into_iter().collect::<Result<()>>().map_err(|error| error.context("other users can read user-data"))
+}
+
+/// Volumes are not read, since one whose storage hangs would hold up the daemon and the start of kubelet.
+fn is_small(device: &Path) -> bool {
+    let Ok(number) = fs::metadata(device).map(|found| found.rdev()) else { return false };
+    let size = fs::read_to_string(format!("/sys/dev/block/{}:{}/size", major(number), minor(number)));
+    size.ok().and_then(|text| text.trim().parse::<u64>().ok()).is_none_or(|sectors| sectors < SMALLEST_VOLUME_SECTORS)
 }
 
 /// Its permissions, if anybody but its owner has some.

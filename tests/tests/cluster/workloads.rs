@@ -157,10 +157,15 @@ fn only_root_on_the_hosts_network_reaches_the_metadata_service() {
     cluster.wait_until_ready();
 }
 
-/// The files in `folders` that `who` can read, and that hold the master's sealing key.
+/// The files in `folders` that `who` can read, and that hold the master's sealing key or its whole boot config.
 fn copies_of_user_data(host: &Host, who: &str, folders: &str) -> String {
-    let key = "grep -o -m 1 'AGE-SECRET-KEY-[A-Z0-9]*' /etc/keelson/boot.yaml";
-    host.sh(&format!("key=$({key}); {who} grep -rlsF -D skip --exclude-dir=containerd $key {folders} || true")).ok()
+    // The lab's password is not ASCII, so user-data has the boot config in base64.
+    let script = format!(
+        "key=$(grep -o -m 1 'AGE-SECRET-KEY-[A-Z0-9]*' /etc/keelson/boot.yaml)
+         encoded=$(head -c 54 /etc/keelson/boot.yaml | base64)
+         {who} grep -rlsF -D skip --exclude-dir=containerd -e $key -e $encoded {folders} || true"
+    );
+    host.sh(&script).ok()
 }
 
 #[test]

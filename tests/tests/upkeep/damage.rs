@@ -15,7 +15,9 @@ fn is_told_and_restored(master: &Host, what: &str, backup: &str) {
         let said = master.sh(&format!("keelson {command}")).stdout;
         eprintln!("{said}");
         assert!(said.contains(what) && said.contains("keelson etcd restore"), "{said}");
-        assert!(!said.contains("keelson repair") && !said.contains(".go:"), "{said}");
+        // A warning tells of a controller that this test's own restart of etcd has ended.
+        let problems = said.split("\nwarning").next().unwrap();
+        assert!(!problems.contains("keelson repair") && !problems.contains(".go:"), "{said}");
     }
     master.sh(&format!("keelson etcd restore {backup} --yes; rm -r /var/lib/etcd/member.before-*")).ok();
     assert_eq!(master.kubectl("get configmap canary -o jsonpath={.data.key}").ok(), CANARY);

@@ -298,9 +298,13 @@ async fn with_no_cloud_a_name_stays_its_machines_through_an_upgrade_silence_and_
     victim.cut_power();
     power_on(&operator, successor, "workers");
     wait_for_silence(master, "victim");
-    on_bridge(&lab, "add", victim.address);
+    let move_address = |verb: &str| {
+        on_bridge(&lab, verb, victim.address);
+        master.sh("ip neighbour flush dev eth0").ok();
+    };
+    move_address("add");
     assert_thief_fails(victim.address).await;
-    on_bridge(&lab, "del", victim.address);
+    move_address("del");
     let waiting = successor.wait_for_reason("belongs to another machine");
     assert!(waiting.to_string().contains("kubectl delete node victim"), "{waiting}");
     master.kubectl("delete node victim").ok();

@@ -350,7 +350,8 @@ fn simulate(schedules: u64) {
     let (totals, broken) = (Mutex::new(BTreeMap::<_, u64>::new()), Mutex::new(Vec::new()));
     let run = |seed: u64| {
         let world = World::new(seed, None);
-        broken.lock().unwrap().extend(world.run(seed).err().map(|promise| format!("seed {seed}: {promise}")));
+        let outcome = world.run(seed);
+        broken.lock().unwrap().extend(outcome.err().map(|promise| format!("seed {seed}: {promise}")));
         world
             .counts
             .take()

@@ -20,6 +20,7 @@ struct Publication {
     fields: Fields,
     /// If it was written from this folder.
     own_command: Option<Writer>,
+    is_rollback: bool,
 }
 
 pub(super) async fn check(next: &Opened, author: Digest, present: &Present<'_>, consent: &Consent) -> Result<()> {
@@ -31,8 +32,9 @@ pub(super) async fn check(next: &Opened, author: Digest, present: &Present<'_>, 
         let Some(opened) = present.open_unverified(&entry.pointer).await? else { continue };
         // Passwords that cannot be read any more are taken to be those of the next revision.
         logins = opened.sealed.as_ref().map_or(logins, |sealed| sealed.logins.clone());
+        let (sequence, is_rollback) = (entry.pointer.sequence, entry.is_rollback());
         let own_command = entry.note.filter(|note| note.author == author).map(|note| note.command);
-        past.push(Publication { sequence: entry.pointer.sequence, fields: fields_of(&opened, &logins), own_command });
+        past.push(Publication { sequence, fields: fields_of(&opened, &logins), own_command, is_rollback });
         if past.len() == 1 && (past[0].fields == mine || own_command == Some(Writer::Publish)) {
             return Ok(());
         }
@@ -92,10 +94,17 @@ fn undone(mine: &Fields, past: &[Publication]) -> Vec<(Field, u64)> {
     };
     let base = (0..past.len()).find(|place| descends_from(*place)).unwrap_or_default();
     let since_base = &past[..=base];
+    // Another's rollback is in nobody's files. A merge of later changes keeps what it took back of this folder's.
+    let own = past.iter().position(|version| version.own_command == Some(Writer::Publish)).unwrap_or_default();
+    let rolled_back = |field: &Field| {
+        let is_mine = |place: usize| past[place].fields.get(field) == mine.get(field);
+        let is_anothers_rollback = |place: usize| past[place].is_rollback && past[place].own_command.is_none();
+        (0..own).find(|place| is_anothers_rollback(*place) && !is_mine(*place) && is_mine(place + 1) && is_mine(own))
+    };
+    let changed_in =
+        |field: &Field| had(field, since_base).and_then(|place| place.checked_sub(1)).or_else(|| rolled_back(field));
     let differing = published.fields.differing(mine).into_iter();
-    differing
-        .filter_map(|field| Some((field.clone(), past[had(field, since_base)?.checked_sub(1)?].sequence)))
-        .collect()
+    differing.filter_map(|field| Some((field.clone(), past[changed_in(field)?].sequence))).collect()
 }
 
 #[cfg(test)]
@@ -111,7 +120,7 @@ mod tests {
 
     #[test]
     fn only_what_the_files_do_not_descend_from_counts_as_undone() {
-        // The oldest first. `>` marks a publish from this folder, and `<` a rollback from it.
+        // The oldest first. `>` marks a publish from this folder, `<` a rollback from it, and `^` another's rollback.
         for (history, mine, expected) in [
             ("a1 | a1 b1", "a2", "b"),
             ("a1 | a1 b1", "a2 b1", ""),
@@ -128,13 +137,17 @@ mod tests {
             (">a1 | >a1 b1 c1 | <a1", "a1 b1 c1 d1", "b c"),
             (">a1 | >a1 b1 c1 | <a1", "a1 c1", ""),
             (">a1 | >a1 b1 c1 | a1", "a1 c1", "c"),
+            (">a1 | >a1 b1 | ^a1 | a1 c1", "a1 b1 c1", "b"),
+            (">a1 | >a1 b1 | ^a1 | a1 c1", "a1 b2 c1", ""),
+            (">a1 | >a1 b1 | ^a1 | >a1 c1", "a1 b1 c1", ""),
         ] {
             let publication = |(sequence, text): (usize, &str)| Publication {
                 sequence: sequence as u64,
-                fields: fields(text.trim_start_matches(['<', '>'])),
+                fields: fields(text.trim_start_matches(['<', '>', '^'])),
                 own_command: [('>', Writer::Publish), ('<', Writer::Rollback)]
                     .into_iter()
                     .find_map(|(mark, command)| text.starts_with(mark).then_some(command)),
+                is_rollback: text.starts_with(['<', '^']),
             };
             let mut past: Vec<_> = history.split(" | ").enumerate().map(publication).collect();
             past.reverse();

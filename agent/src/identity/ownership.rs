@@ -189,7 +189,7 @@ mod tests {
         ) {
             let mut machines: [(Secret, Option<Pass>); 3] = ["a", "b", "c"].map(|key| (Secret::new(key), None));
             // The Node, and whose it truly is.
-            let (mut current, mut backup): (Option<(Owner, usize)>, Option<(Owner, usize)>) = (None, None);
+            let (mut current, mut backup) = (None::<(Owner, usize)>, None);
             let (mut epoch, mut bound_at) = (1, [0; 3]);
             for (now, event) in (100..).zip(events) {
                 match event {

@@ -153,6 +153,8 @@ async fn nova_and_cinder_are_reached_with_the_fallback_and_a_changed_password_is
 
     let user = format!("/users/{}", cloud.account.user_id);
     cloud.call_as_admin(Service::Keystone, "PATCH", &user, Some(json!({"user": {"password": "new"}}))).ok();
+    // Keystone revokes the user's tokens by the second, so also those issued later in this one.
+    tokio::time::sleep(keelson_tests::seconds(2)).await;
     // As Nova answers once the revoked tokens have left its cache.
     relay.fail(":8774", &[401, 401]);
     for _ in 0..5 {

@@ -142,16 +142,6 @@ impl Shelf {
         Ok((backups, unusable))
     }
 
-    /// Of those that this keelson can read, whatever its founding, quorum and proof.
-    pub async fn newest(&self) -> Result<Option<Backup>> {
-        for name in self.files().await?.names() {
-            if let Some(backup) = self.record(name).await?.ok().filter(|backup| !backup.is_from_the_future()) {
-                return Ok(Some(backup));
-            }
-        }
-        Ok(None)
-    }
-
     /// The name of some backup of this cluster, usable or not. An error means that nobody can tell.
     pub async fn shows_a_founding(&self) -> Result<Option<String>> {
         for name in self.files().await?.names() {

@@ -3,7 +3,6 @@
 pub mod command;
 pub mod heap;
 pub mod kernel;
-pub mod last_run;
 pub mod mounts;
 pub mod preflight;
 pub mod resolver;

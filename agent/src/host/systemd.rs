@@ -130,6 +130,19 @@ pub async fn unscrubbed_log(service: &str, lines: usize) -> String {
     command::run("journalctl", &["--boot", &lines, "--output=cat", "--quiet", &unit]).await.unwrap_or_default()
 }
 
+/// The same of its latest run alone, which for one that keeps crashing tells why. Empty if the journal cannot be read.
+pub async fn unscrubbed_log_of_last_run(service: &str) -> String {
+    // Enough for a Go program's stack dump and the lines before it.
+    const LINES: &str = "--lines=5000";
+    // Between two runs, systemd still names the last.
+    let Ok(run) = command::run("systemctl", &["show", "--value", "--property=InvocationID", &unit(service)]).await
+    else {
+        return String::new();
+    };
+    let matching = format!("_SYSTEMD_INVOCATION_ID={}", run.trim());
+    command::run("journalctl", &[LINES, "--output=cat", "--all", "--quiet", &matching]).await.unwrap_or_default()
+}
+
 /// Tells systemd that both this thread and the one for spawned tasks still run, for a unit with a watchdog.
 pub async fn feed_watchdog() -> Infallible {
     let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };

@@ -1,7 +1,7 @@
 //! Tells from etcd's last words whether its data made it crash, or a flag, a port or a full disk.
 
 use super::Damage;
-use crate::host::{last_run, systemd};
+use crate::host::systemd;
 
 /// One crash may be a fault of the moment.
 const CRASHES_IN_A_LOOP: u64 = 2;
@@ -40,7 +40,7 @@ const SIGNS: [(&str, Damage); 13] = [
 pub(super) async fn log_of_loop() -> Option<String> {
     let state = systemd::states(&["etcd"]).await.ok()?.remove("etcd")?;
     let is_looping = state.restarts >= CRASHES_IN_A_LOOP && state.active != "inactive";
-    if is_looping { Some(last_run::unscrubbed_log("etcd").await) } else { None }
+    if is_looping { Some(systemd::unscrubbed_log_of_last_run("etcd").await) } else { None }
 }
 
 pub(super) fn cause(log: &str) -> Option<Damage> {

@@ -22,10 +22,11 @@ jobs:
       - run: packaging/build amd64 arm64
         env:
           PACKAGER: ${{ vars.PACKAGER }}
-      - name: Both binaries run, and are of the tag's version
+      - name: Both binaries run, and are of the tag's version and commit
         run: |
-          test "$(dist/keelson-linux-amd64 --version)" = "keelson ${GITHUB_REF_NAME#v}"
-          test "$(qemu-aarch64 dist/keelson-linux-arm64 --version)" = "keelson ${GITHUB_REF_NAME#v}"
+          wanted="keelson ${GITHUB_REF_NAME#v} ($(git rev-parse HEAD | cut -c 1-12))"
+          test "$(dist/keelson-linux-amd64 --version)" = "$wanted"
+          test "$(qemu-aarch64 dist/keelson-linux-arm64 --version)" = "$wanted"
       - uses: actions/upload-artifact@v4
         with:
           name: dist

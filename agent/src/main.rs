@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    keelson::cli::main()
+    keelson::cli::main(keelson_commit::version!())
 }

@@ -39,7 +39,7 @@ mod user_data;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use futures_util::future::LocalBoxFuture;
 
 use crate::base::{Code, Error, IoContext, Kind, Result};
@@ -170,13 +170,14 @@ pub fn command() -> clap::Command {
     Cli::command()
 }
 
-pub fn main() -> ExitCode {
+/// `version` names the commit. It comes from outside, so that a new commit does not recompile the library.
+pub fn main(version: &'static str) -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
     let outcome = if kops::is_nodeup_call(&words) {
         log::start(false);
         run(false, Box::pin(kops::nodeup(&words[1..])))
     } else {
-        let cli = Cli::try_parse().unwrap_or_else(|error| wrong_usage(&words, &error));
+        let cli = parse(version).unwrap_or_else(|error| wrong_usage(&words, &error));
         log::start(cli.verbose);
         let outcome = run(matches!(cli.command, Command::Run), Box::pin(dispatch(cli.command, cli.output)));
         let printed = cli.output.finish(outcome.as_ref().err());
@@ -191,6 +192,10 @@ pub fn main() -> ExitCode {
             ExitCode::from(if error.kind == Kind::Invalid { 2 } else { 1 })
         }
     }
+}
+
+fn parse(version: &'static str) -> Result<Cli, clap::Error> {
+    Cli::from_arg_matches_mut(&mut command().version(version).try_get_matches()?)
 }
 
 /// Also how `--help` and `--version` end.

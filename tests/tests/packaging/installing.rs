@@ -2,7 +2,7 @@
 
 use keelson_tests::{Host, Lab, PATIENCE, Page, Reader, eventually, repository};
 
-use crate::{deb, sh};
+use crate::{VERSION, deb, sh};
 
 const PACKAGE: &str = "/root/keelson.deb";
 
@@ -65,8 +65,11 @@ fn the_deb_brings_a_node_to_ready_and_its_removal_leaves_the_node_and_etcds_data
 fn cargo_install_from_a_clone_brings_a_node_to_ready() {
     let folder = tempfile::tempdir().unwrap();
     let install = r#"git -c safe.directory='*' clone --quiet "$1" clone
-        cargo install --locked --git "file://$PWD/clone" --root installed keelson"#;
+        KEELSON_COMMIT= cargo install --locked --git "file://$PWD/clone" --root installed keelson"#;
     sh(folder.path(), install, &[&repository("")]).ok();
+    let commit = sh(folder.path(), "git -C clone rev-parse HEAD", &[]).ok();
+    let version = sh(folder.path(), "installed/bin/keelson --version", &[]).ok();
+    assert_eq!(version, format!("keelson {VERSION} ({})\n", &commit[..12]));
 
     let lab = Lab::start();
     let host = lab.host("one");

@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use crate::{dist, sh};
 
 /// The working tree, which dist/ was built from, with new file times and with every crate downloaded anew.
+/// The copy has no .git, so it is told the commit that dist/ names.
 const BUILD_A_COPY: &str = r#"
     tree() { git -c safe.directory='*' -C "$source" "$@"; }
     source=$1
@@ -18,6 +19,8 @@ const BUILD_A_COPY: &str = r#"
     [[ ! -f $settings ]] || cp "$settings" cargo
     unset CARGO_TARGET_DIR
     umask 077
+    KEELSON_COMMIT=$("$source/dist/keelson" --version | cut -d ' ' -f 3 | tr -d '()')
+    export KEELSON_COMMIT
     SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(tree log -1 --format=%ct)} CARGO_HOME=$PWD/cargo TZ=Asia/Tokyo \
         'another folder/packaging/build' amd64
 "#;

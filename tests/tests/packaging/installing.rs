@@ -1,14 +1,10 @@
 //! A clean host becomes a node with nothing of the checkout on it.
 
-use keelson_tests::{Host, Lab, PATIENCE, Page, Reader, eventually, repository};
+use keelson_tests::{Lab, PATIENCE, Page, Reader, eventually, repository};
 
-use crate::{VERSION, deb, sh};
+use crate::{VERSION, deb, property, sh};
 
 const PACKAGE: &str = "/root/keelson.deb";
-
-fn property(host: &Host, unit: &str, name: &str) -> String {
-    host.sh(&format!("systemctl show --value --property {name} {unit}")).ok().trim().to_owned()
-}
 
 #[test]
 #[ignore = "long suite"]

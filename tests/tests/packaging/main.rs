@@ -1,5 +1,6 @@
 //! What packaging/build leaves in dist/, the other ways to install keelson, and the Terraform module.
 
+mod by_rpm;
 mod contents;
 mod installing;
 mod rebuilding;
@@ -8,7 +9,7 @@ mod terraform;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use keelson_tests::{Outcome, repository, run};
+use keelson_tests::{Host, Outcome, repository, run};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -24,6 +25,10 @@ fn deb() -> PathBuf {
 
 fn rpm() -> PathBuf {
     dist(&format!("keelson-{}-1.x86_64.rpm", VERSION.replace('-', "~")))
+}
+
+fn property(host: &Host, unit: &str, name: &str) -> String {
+    host.sh(&format!("systemctl show --value --property {name} {unit}")).ok().trim().to_owned()
 }
 
 /// Runs a bash script on this machine, in `folder`, with `paths` as its arguments.

@@ -4,11 +4,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Desired;
 use crate::base::{Error, Result};
+use crate::machine::identity::Identity;
 use crate::machine::plan::{network_policy, no_proxy_list};
 use crate::model::boot::{BootConfig, Privilege};
+use crate::model::spec::AssetName;
 use crate::model::state::Logins;
-use crate::node::join::ControlPlane;
-use crate::platform::fetch::{Fetcher, Progress};
+use crate::node::join::{ControlPlane, PeerSearch};
+use crate::platform::fetch::{Fetcher, Peers, Progress};
 use crate::platform::host::Root;
 use crate::platform::net::{Http, Policy};
 use crate::platform::openstack::{Credentials, Rejections, Session};
@@ -146,10 +148,12 @@ impl Access {
         own.into_iter().chain(masters.map(|masters| Arc::new(masters) as Arc<dyn Store>)).collect()
     }
 
-    /// For the revision's assets.
-    pub fn fetcher(&self, root: &Root, desired: &Desired, progress: Progress) -> Fetcher {
+    /// For the revision's assets. A worker that knows its `identity` asks other nodes first.
+    pub fn fetcher(&self, root: &Root, desired: &Desired, identity: Option<&Identity>, progress: Progress) -> Fetcher {
         let stores = if desired.revision.assets_in_store { self.stores(root, &desired.boot) } else { Vec::new() };
-        Fetcher::new(self.http.clone(), stores, progress)
+        let peers = identity.and_then(|identity| PeerSearch::new(root, desired, identity));
+        let peers = peers.map(|peers| Arc::new(peers) as Arc<dyn Peers>);
+        Fetcher::new(self.http.clone(), stores, progress).sharing(peers, |asset| asset.name != AssetName::Etcd.as_str())
     }
 
     pub fn required_cloud(&self) -> Result<&Session> {

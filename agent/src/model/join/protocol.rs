@@ -1,14 +1,17 @@
 //! The messages of version 1. Fields may be added, with defaults; none may go or change.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::Secret;
 use crate::model::state::{Logins, Pointer};
+use crate::platform::pki::Issued;
 
 pub(crate) const HELLO: &str = "/v1/hello";
 pub(crate) const STORE: &str = "/v1/store/";
+/// Followed by a SHA-256. Workers answer it too, on the agent's port.
+pub(crate) const ASSETS: &str = "/v1/assets/";
 pub(crate) const JOIN: &str = "/v1/join";
 pub(crate) const LEAVE: &str = "/v1/leave";
 /// A machine asks whether it has been retired.
@@ -17,6 +20,8 @@ pub(crate) const GROUP_HEADER: &str = "keelson-group";
 pub(crate) const PASS_HEADER: &str = "keelson-pass";
 /// The whole pass. The other header has it without its binding, as every master can read it.
 pub(crate) const BOUND_PASS_HEADER: &str = "keelson-bound-pass";
+/// The name and the instance of a machine that asks for an asset.
+pub(crate) const MACHINE_HEADER: &str = "keelson-machine";
 pub(crate) const EPOCH_HEADER: &str = "keelson-epoch";
 pub(crate) const MESSAGE_LIMIT: usize = 256 * 1024;
 
@@ -62,7 +67,17 @@ pub(crate) struct LeaveRequest {
     pub machine_key: Option<Secret>,
 }
 
-/// The body of any answer but a success.
+/// The body of a 429 from a master that has an asset, and no room to send it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Referral {
+    pub size: u64,
+    /// The agents of some workers that may have it.
+    pub workers: Vec<SocketAddr>,
+    /// What those agents want to be shown.
+    pub ticket: Issued,
+}
+
+/// The body of any other answer but a success.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Refusal {
     pub message: String,

@@ -132,31 +132,47 @@ impl ControlPlane {
     ) -> Result<Response> {
         let mut errors = Vec::new();
         for master in self.candidates() {
-            // A master believes only the address that the request really comes from.
-            let from = own_addresses.iter().find(|own| own.is_ipv4() == master.is_ipv4()).copied();
-            let request = self.greeter.request(master, from, method.clone(), path)?;
-            let request = request.bearer_auth(self.token.expose()).header(protocol::GROUP_HEADER, &self.group);
-            let request = self.pass.iter().map(Secret::expose).fold(request, |request, whole| {
-                request
-                    .header(protocol::PASS_HEADER, pass::without_binding(whole))
-                    .header(protocol::BOUND_PASS_HEADER, whole)
-            });
+            let request = self.request(master, own_addresses, method.clone(), path)?;
             match complete(request).send().await {
                 Ok(response) if is_an_answer(response.status()) => return Ok(response),
                 Ok(response) => errors.push(refusal(response).await.context(format_args!("the master {master}"))),
                 Err(cause) => errors.push(self.greeter.explain(master, &cause)),
             }
         }
+        Err(self.failure(errors))
+    }
+
+    /// With this node's token and pass.
+    pub(super) fn request(
+        &self,
+        master: IpAddr,
+        own_addresses: &[IpAddr],
+        method: Method,
+        path: &str,
+    ) -> Result<RequestBuilder> {
+        // A master believes only the address that the request really comes from.
+        let from = own_addresses.iter().find(|own| own.is_ipv4() == master.is_ipv4()).copied();
+        let request = self.greeter.request(master, from, method, path)?;
+        let request = request.bearer_auth(self.token.expose()).header(protocol::GROUP_HEADER, &self.group);
+        Ok(self.pass.iter().map(Secret::expose).fold(request, |request, whole| {
+            request
+                .header(protocol::PASS_HEADER, pass::without_binding(whole))
+                .header(protocol::BOUND_PASS_HEADER, whole)
+        }))
+    }
+
+    /// Why no master has served a request, from the error of each.
+    pub(super) fn failure(&self, mut errors: Vec<Error>) -> Error {
         if errors.is_empty() {
             errors.extend(Unverified::peek(&self.root).map(Unverified::into_error));
         }
-        Err(Error::all(errors).unwrap_or_else(|| {
+        Error::all(errors).unwrap_or_else(|| {
             Error::transient("no master is known yet").fix(format!(
                 "on OpenStack, tag this server keelson-cluster and keelson-group, and open UDP port {} to it; \
                  elsewhere set gossip.seeds before you make user-data",
                 self.gossip_port
             ))
-        }))
+        })
     }
 }
 
@@ -164,7 +180,7 @@ fn is_an_answer(status: StatusCode) -> bool {
     status.is_success() || matches!(status, StatusCode::NOT_FOUND | StatusCode::RANGE_NOT_SATISFIABLE)
 }
 
-async fn refusal(response: Response) -> Error {
+pub(super) async fn refusal(response: Response) -> Error {
     let status = response.status();
     let bytes = Body::from_response(response).read_all(MESSAGE_LIMIT, "a master's answer").await.unwrap_or_default();
     let said =

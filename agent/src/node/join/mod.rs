@@ -6,9 +6,11 @@ mod greeting;
 mod machine_key;
 mod masters;
 pub(crate) mod pass;
+mod peers;
 
 pub use client::ControlPlane;
 pub use grant::{GossipPass, Grant, Reason, reason_to_join};
 pub use greeting::{BRIEF_LIMIT, Greeter};
 pub use machine_key::MachineKey;
 pub use masters::{Masters, Unverified};
+pub use peers::PeerSearch;

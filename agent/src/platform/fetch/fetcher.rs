@@ -4,6 +4,7 @@
 //! source carries on from the same byte. Only a source that sent every byte itself is blamed
 //! for a wrong hash.
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use futures_util::TryStreamExt as _;
 use tokio::sync::Semaphore;
 use url::Url;
 
+use super::peers::{self, Peers};
 use super::progress::{Meter, Progress};
 use super::spool::Spool;
 use super::{Asset, Layout, store_key, stored, wrong_bytes};
@@ -20,6 +22,8 @@ use crate::platform::store::Store;
 
 /// Of programs and images. Each costs about a megabyte of buffers, and this many hide a link's delay.
 const AT_ONCE: usize = 3;
+/// Of one asset.
+const MOST_TRIES_AT_PEERS: usize = 10;
 
 #[derive(Clone)]
 pub struct Fetcher {
@@ -27,11 +31,19 @@ pub struct Fetcher {
     stores: Vec<Arc<dyn Store>>,
     progress: Progress,
     turns: Arc<Semaphore>,
+    peers: Option<Arc<dyn Peers>>,
+    is_shared: fn(&Asset) -> bool,
 }
 
 impl Fetcher {
     pub fn new(http: Http, stores: Vec<Arc<dyn Store>>, progress: Progress) -> Self {
-        Self { http, stores, progress, turns: Arc::new(Semaphore::new(AT_ONCE)) }
+        Self { http, stores, progress, turns: Arc::new(Semaphore::new(AT_ONCE)), peers: None, is_shared: |_| false }
+    }
+
+    /// Asks `peers` before any other source, and keeps the archive of each asset that `is_shared`.
+    #[must_use]
+    pub fn sharing(self, peers: Option<Arc<dyn Peers>>, is_shared: fn(&Asset) -> bool) -> Self {
+        Self { peers, is_shared, ..self }
     }
 
     /// Makes `folder` hold the asset, and does nothing if every byte of it is there already.
@@ -53,13 +65,17 @@ impl Fetcher {
         let (owned, folder) = (asset.clone(), folder.to_owned());
         let Some(spool) = blocking(move || Spool::unless_installed(&owned, &folder)).await? else { return Ok(()) };
         let mut transfer = Transfer { http: &self.http, asset, meter: self.progress.meter(&asset.name), spool };
+        if let Some(peers) = self.peers.as_deref().filter(|_| !transfer.spool.is_complete()) {
+            transfer = transfer.ask_peers(peers).await?;
+        }
         if !transfer.spool.is_complete() {
             let stores = stores.iter().copied().map(Source::Store);
             let sources = stores.chain(asset.urls.iter().map(Source::Mirror)).collect();
             transfer = transfer.fetch(sources).await?;
         }
         let Transfer { spool, meter, .. } = transfer;
-        blocking(move || spool.commit()).await?;
+        let is_shared = (self.is_shared)(asset);
+        blocking(move || spool.commit(is_shared)).await?;
         meter.finish();
         Ok(())
     }
@@ -78,6 +94,7 @@ impl Fetcher {
 enum Source<'a> {
     Store(&'a dyn Store),
     Mirror(&'a Url),
+    Peer(IpAddr),
 }
 
 impl Source<'_> {
@@ -85,6 +102,7 @@ impl Source<'_> {
         match self {
             Self::Store(store) => store.describe(),
             Self::Mirror(url) => net::redact(url),
+            Self::Peer(address) => format!("the node {address}"),
         }
     }
 }
@@ -106,6 +124,43 @@ struct Transfer<'a> {
 }
 
 impl Transfer<'_> {
+    /// Unless that completes the asset, no byte of a peer's is left for the next source to build on.
+    async fn ask_peers(mut self, peers: &dyn Peers) -> Result<Self> {
+        let (mut failed, mut is_tainted, mut verdict) = (Vec::new(), false, Ok(()));
+        for _ in 0..MOST_TRIES_AT_PEERS {
+            let offset = self.spool.length();
+            let opened = peers.open(self.asset.sha256, offset, &failed).await;
+            let Some((peer, body)) = opened.map_err(|error| verdict = Err(error)).ok().flatten() else { break };
+            let Some(body) = peers::guarded(body, offset, self.asset.layout.most_bytes()) else {
+                failed.push(peer);
+                continue;
+            };
+            let offset = body.offset;
+            if offset == 0 {
+                self = self.on_disk(Spool::restart).await?;
+            }
+            let broke;
+            (self, broke) = self.pull(Source::Peer(peer), body).await?;
+            if self.spool.is_complete() {
+                return Ok(self);
+            }
+            is_tainted |= self.spool.length() > offset;
+            if broke.is_none() {
+                self = self.on_disk(Spool::restart).await?;
+            }
+            // The wrong bytes may have been an earlier source's.
+            if broke.is_some() || offset == 0 {
+                let cause = broke.map_or("its copy is damaged".into(), |error| error.message);
+                tracing::warn!("the node {peer} did not deliver {}: {cause}", self.asset.name);
+                failed.push(peer);
+            }
+        }
+        if is_tainted {
+            self = self.on_disk(Spool::restart).await?;
+        }
+        verdict.map(|()| self)
+    }
+
     /// Goes round the sources, and briefly round again for those whose trouble may pass.
     async fn fetch(mut self, sources: Vec<Source<'_>>) -> Result<Self> {
         let mut misses: Vec<Option<Miss>> = sources.iter().map(|_| None).collect();
@@ -191,6 +246,8 @@ impl Transfer<'_> {
         let body = match source {
             Source::Store(store) => store.open(&store_key(&self.asset.sha256), offset).await,
             Source::Mirror(url) => self.http.open(url, offset).await.map(Some),
+            // Only `ask_peers` opens these.
+            Source::Peer(_) => Ok(None),
         };
         match body.map_err(Miss::Failed)?.ok_or(Miss::Absent)? {
             body if ![0, offset].contains(&body.offset) => Err(Miss::Failed(Error::transient(format!(
@@ -234,7 +291,7 @@ impl Transfer<'_> {
     fn wrong_bytes(&self, source: Source<'_>, found: &Digest) -> Error {
         match source {
             Source::Store(store) => self.damaged_copy(store, &format!("it has SHA-256 {found}")),
-            Source::Mirror(_) => wrong_bytes(&source.describe(), found, self.asset),
+            _ => wrong_bytes(&source.describe(), found, self.asset),
         }
     }
 
@@ -242,7 +299,7 @@ impl Transfer<'_> {
         let excess = format!("is larger than the limit of {}", text::size(self.asset.layout.most_bytes()));
         match source {
             Source::Store(store) => self.damaged_copy(store, &format!("it {excess}")),
-            Source::Mirror(_) => Error::permanent(format!("{} {excess}", source.describe()))
+            _ => Error::permanent(format!("{} {excess}", source.describe()))
                 .fix("check that the address is that of the right file"),
         }
     }

@@ -1,12 +1,14 @@
 //! Puts programs and images on a node, each in a folder named by its hash.
 //!
-//! That folder is the cache: there is no second copy. Bytes are hashed, inflated and written
+//! That folder is the cache, and other nodes are served from it. Bytes are hashed, inflated and written
 //! as they arrive, in a staging folder beside it, and nothing leaves the staging folder
 //! before the hash matches the pin. A manifest, written last, lets [`inspect`] tell an intact
 //! asset by `stat` alone.
 
 mod fetcher;
 mod manifest;
+mod originals;
+mod peers;
 mod progress;
 mod spool;
 mod staging;
@@ -22,6 +24,8 @@ use url::Url;
 use crate::base::{Code, Digest, Error, Result, Setting};
 pub use fetcher::Fetcher;
 pub use manifest::{Condition, Depth, Member, inspect, keeping_stamps, members, restamp};
+pub use originals::original;
+pub use peers::Peers;
 pub use progress::Progress;
 use spool::Spool;
 pub use stored::has_sound_copy;
@@ -80,7 +84,7 @@ pub fn install_file(asset: &Asset, source: &Path, folder: &Path) -> Result<()> {
         spool.abandon();
         return Err(error.code(Code::BadSource));
     }
-    spool.commit()
+    spool.commit(false)
 }
 
 fn wrong_bytes(source: &str, found: &Digest, asset: &Asset) -> Error {

@@ -102,12 +102,13 @@ impl Spool {
     }
 
     /// Installs the asset. This is the only way out of the staging folder, and it takes the pinned bytes only.
-    pub fn commit(self) -> Result<()> {
+    pub fn commit(self, keeps_archive: bool) -> Result<()> {
         let Self { asset, writer, follower, staging } = self;
         let (download, tree) = (staging.download(), staging.tree());
         if writer.digest() != asset.sha256 {
             return Err(super::wrong_bytes("the download", &writer.digest(), &asset));
         }
+        let kept_size = (keeps_archive && follower.is_some()).then(|| writer.length());
         let entries = match follower {
             Some(follower) => {
                 follower.finish().map_err(|error| error.context(format!("cannot unpack {}", asset.name)))?
@@ -121,6 +122,9 @@ impl Spool {
             }
         };
         staging.move_in(&entries)?;
+        if let Some(size) = kept_size {
+            super::originals::keep(&download, size, &staging.target);
+        }
         manifest::write(&asset, &staging.target, entries)?;
         staging::remove(&download).at("remove", &download)
     }

@@ -45,7 +45,7 @@ pub(super) async fn prepare(root: &Root, known: &Known, pointer: &Pointer, sessi
     let steps = plan::asset_steps(spec, role, &Paths::new(&next.boot.install_dir), &plan::own_binary(own_digest()?))?;
     let (lock, report) = (lock::acquire(root).await?, Report::quiet());
     Applier::new(root, false, &report)?
-        .download(&steps, &access.fetcher(root, &next, Progress::hidden()), Depth::Quick)
+        .download(&steps, &access.fetcher(root, &next, Some(&known.identity), Progress::hidden()), Depth::Quick)
         .await?;
     drop(lock);
     skew::check(root, Some(current), &next).await?;

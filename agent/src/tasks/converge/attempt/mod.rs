@@ -122,7 +122,8 @@ impl Attempt<'_> {
         run.announcer.progress(Stage::Install, "fetching assets and mounting volumes");
         let volumes = Volumes { run, desired: &desired, identity: identity.as_ref(), access: &access };
         let mounting = async { (volumes.for_etcd().await, volumes.further().await) };
-        let (downloaded, (volume_member, mounted)) = tokio::join!(self.download(&desired, &access), mounting);
+        let (downloaded, (volume_member, mounted)) =
+            tokio::join!(self.download(&desired, identity.as_ref(), &access), mounting);
         if volume_member.as_ref().is_err_and(|error| error.code == Some(Code::VolumesInUse)) {
             run.stuck_since.set(Instant::now());
         }
@@ -248,11 +249,11 @@ impl Attempt<'_> {
         self.applier.start(&steps, &(), None).await
     }
 
-    async fn download(&self, desired: &Desired, access: &Access) -> Result<()> {
+    async fn download(&self, desired: &Desired, identity: Option<&Identity>, access: &Access) -> Result<()> {
         let paths = Paths::new(&self.boot.install_dir);
         let steps =
             plan::asset_steps(&desired.revision.spec, self.boot.role(), &paths, &plan::own_binary(own_digest()?))?;
-        let fetcher = access.fetcher(&self.run.root, desired, self.run.progress.clone());
+        let fetcher = access.fetcher(&self.run.root, desired, identity, self.run.progress.clone());
         self.applier.download(&steps, &fetcher, self.run.policy.depth).await
     }
 

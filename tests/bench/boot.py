@@ -51,8 +51,8 @@ def measure(keelson: Path, folder: Path, table: Table, rounds: int) -> None:
         rounds, lambda: by_kubeadm(cluster), lambda: by_keelson(cluster, False), lambda: by_keelson(cluster, True)
     )
     table.begin("power-on to a Ready Node, s")
-    for role, command in [("master", "init"), ("worker", "join")]:
+    for role, command, target in [("master", "init", 0.5), ("worker", "join", 0.4)]:
         theirs = figures[f"kubeadm {role}"]
-        table.ratio(f"a {role}, beside `kubeadm {command}`", figures[role], theirs, 2 / 3)
+        table.ratio(f"a {role}, beside `kubeadm {command}`", figures[role], theirs, target)
         table.ratio("from a pre-baked image", figures[f"baked {role}"], theirs)
         table.figure("until `keelson status` says ready, not pre-baked", figures[f"{role} says"])

@@ -38,10 +38,12 @@ def rest(worker: Host, table: Table) -> None:
     before = daemon.cpu_seconds(), proxy.cpu_seconds()
     time.sleep(REST)
     table.begin(f"a worker at rest for {REST} s")
-    table.figure("the daemon's resident memory, MiB", [daemon.memory_mib()], 17)
+    # Only these two map this host's copy of the binary, so their shares add up to each page once.
+    table.figure("the daemon and the API proxy together, MiB", [daemon.memory_mib("Pss") + proxy.memory_mib("Pss")], 17)
+    table.figure("the daemon's resident memory, MiB", [daemon.memory_mib()])
     table.figure("its CPU, % of a core", [(daemon.cpu_seconds() - before[0]) / REST * 100], 0.5)
     table.figure("the API proxy's resident memory, MiB", [proxy.memory_mib()])
-    table.figure("its CPU, % of a core", [(proxy.cpu_seconds() - before[1]) / REST * 100])
+    table.figure("its CPU, % of a core", [(proxy.cpu_seconds() - before[1]) / REST * 100], 0.5)
 
 
 def soak(cluster: Published, api: Api, worker: Host, table: Table, minutes: int) -> None:

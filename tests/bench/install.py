@@ -108,7 +108,7 @@ def speed(keelson: Path, folder: Path, table: Table, rounds: int) -> None:
     installer.by_script()
     figures = in_turn(3 * rounds, installer.by_script, installer.cold, installer.again, lambda: limits(folder))
     table.begin(f"{sum(asset.stat().st_size for asset in masters_assets(ASSETS)) / 1e6:.0f} MB of assets, s")
-    table.ratio("a cold `up`, beside the script", figures["cold"], figures["script"], 1 / 2)
+    table.ratio("a cold `up`, beside the script", figures["cold"], figures["script"], 1 / 4)
     table.ratio("an `up` with nothing to do", figures["again"], figures["script"], 1 / 50)
     table.ratio("`repair`", figures["repair"], figures["script"], 1 / 5)
     table.figure("hashing alone, on one core", figures["hashing"])

@@ -34,6 +34,8 @@ use crate::platform::kube::Kube;
 const POLL: Duration = Duration::from_millis(500);
 /// The files that a run writes together are looked at once.
 const BURST: Duration = Duration::from_millis(200);
+/// In place of both while a new machine's boot is waiting for the duties.
+const EAGER: Duration = Duration::from_millis(50);
 
 /// What the node knows of itself, once it is part of the cluster.
 pub(super) type Knowledge = watch::Receiver<Option<Arc<Known>>>;
@@ -81,18 +83,19 @@ impl Standing {
         let folders = [STATE, "/etc/keelson"];
         let times =
             || folders.map(|path| std::fs::metadata(path).ok().map(|found| (found.mtime(), found.mtime_nsec())));
+        let (poll, burst) = if matches!(self, Self::Outside(_)) { (EAGER, EAGER) } else { (POLL, BURST) };
         let mut seen = None;
         loop {
             // Read before the pause, so that a change within the same tick of the clock is not missed.
             let now = Some(times());
             if now != seen {
-                sleep(BURST).await;
+                sleep(burst).await;
                 if !self.is_like(&Self::read(root).await) {
                     return;
                 }
                 seen = now;
             }
-            sleep(POLL).await;
+            sleep(poll).await;
         }
     }
 }

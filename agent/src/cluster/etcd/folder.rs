@@ -136,6 +136,11 @@ pub fn published_node_record(root: &Root, spec: &Cluster) -> Option<NodeRecord> 
 pub fn holds_others_data(root: &Root, cluster_id: &str) -> Result<bool> {
     Ok(match VolumeRecord::load(root)? {
         Some(record) => record.cluster_id != cluster_id,
-        None => root.names_in(ETCD_DATA).iter().any(|name| name != "lost+found" && !name.starts_with("keelson.")),
+        None => !is_blank(root),
     })
+}
+
+/// Whether etcd has never run on this folder.
+pub fn is_blank(root: &Root) -> bool {
+    root.names_in(ETCD_DATA).iter().all(|name| name == "lost+found" || name.starts_with("keelson."))
 }

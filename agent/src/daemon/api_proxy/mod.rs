@@ -193,8 +193,10 @@ async fn watch_masters(pool: &Pool, listed: impl Fn() -> Vec<IpAddr>, checker: &
                 checks.push(check(address));
             }
         }
+        // A new worker's kubelet is waiting for the first.
+        let pause = if checks.is_empty() { RECHECK } else { CHECK_INTERVAL };
         tokio::select! {
-            () = sleep(CHECK_INTERVAL) => {}
+            () = sleep(pause) => {}
             Some(()) = checks.next() => {}
         }
     }

@@ -9,17 +9,24 @@ use super::{Applier, Change};
 use crate::base::{Code, Error, Result};
 use crate::machine::plan::{self, Step};
 use crate::model::paths::FETCH_SCRIPT;
+use crate::model::spec::Role;
 use crate::platform::fetch::{self, Asset, Condition, Depth, Fetcher};
 use crate::platform::host::{OWN_BINARY, command};
 
 /// User-data's script would try for ever.
 const FETCH_LIMIT: Duration = Duration::from_secs(120);
 
-pub(super) async fn apply(applier: &Applier<'_>, steps: &[Step], fetcher: &Fetcher, depth: Depth) -> Result<()> {
+/// With `starting`, the services of that role are waiting, and the first ones are served first.
+pub(super) async fn apply(applier: &Applier<'_>, steps: &[Step], fetcher: &Fetcher, depth: Depth, starting: Option<Role>) -> Result<()> {
     let downloads = steps.iter().filter_map(|step| match step {
         Step::Asset { asset, folder } => Some(async move {
+            if let Some(role) = starting {
+                applier.arrivals.give_way(&asset.name, role).await;
+            }
             let (name, work) = (format!("asset {}", asset.name), one(applier, asset, folder, fetcher, depth));
-            (step, applier.report.stopwatch.time(&name, work).await)
+            let outcome = applier.report.stopwatch.time(&name, work).await;
+            applier.arrivals.tell(&asset.name, outcome.is_ok());
+            (step, outcome)
         }),
         _ => None,
     });
@@ -42,11 +49,9 @@ async fn one(
     depth: Depth,
 ) -> Result<Option<Change>> {
     let real = applier.root.locate(folder);
-    let (owned_asset, owned_folder) = (asset.clone(), real.clone());
-    let condition = tokio::task::spawn_blocking(move || fetch::inspect(&owned_asset, &owned_folder, depth)).await;
-    let reason = match condition.map_err(|cause| Error::permanent(format!("cannot check {folder}: {cause}")))? {
+    let reason = match aside(asset, &real, move |asset, real| Ok(fetch::inspect(asset, real, depth))).await? {
         Condition::Intact if applier.dry_run => return Ok(None),
-        Condition::Intact => return fetch::restamp(asset, &real).map(|()| None),
+        Condition::Intact => return aside(asset, &real, fetch::restamp).await.map(|()| None),
         Condition::Missing => "missing".into(),
         Condition::Damaged(how) => {
             // Its link will not change, so nothing else would restart what runs the damaged bytes.
@@ -76,7 +81,8 @@ async fn one(
 
 /// From the bytes that are running; if those are the damaged ones, from where user-data got them.
 async fn own_binary(applier: &Applier<'_>, asset: &Asset, folder: &Path) -> Result<()> {
-    let Err(error) = fetch::install_file(asset, Path::new(OWN_BINARY), folder) else { return Ok(()) };
+    let copied = aside(asset, folder, |asset, folder| fetch::install_file(asset, Path::new(OWN_BINARY), folder)).await;
+    let Err(error) = copied else { return Ok(()) };
     let script = applier.root.text(FETCH_SCRIPT).filter(|_| applier.root.is_live());
     if script.is_some_and(|script| script.contains(&asset.sha256.to_string())) {
         let _ = tokio::time::timeout(FETCH_LIMIT, command::run("sh", &[FETCH_SCRIPT])).await;
@@ -89,4 +95,14 @@ async fn own_binary(applier: &Applier<'_>, asset: &Asset, folder: &Path) -> Resu
         }
         _ => Err(error),
     }
+}
+
+/// On another thread, since this one keeps the downloads flowing.
+async fn aside<T: Send + 'static>(
+    asset: &Asset,
+    folder: &Path,
+    work: impl FnOnce(&Asset, &Path) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (asset, folder) = (asset.clone(), folder.to_owned());
+    fetch::blocking(move || work(&asset, &folder)).await
 }

@@ -1,5 +1,6 @@
 //! Image archives, loaded into containerd and kept there.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -33,7 +34,11 @@ async fn pin(ctr: &str, name: &str, value: &str) -> Result<()> {
     labelled.map(drop).map_err(|error| Error::transient(error.message))
 }
 
-pub(super) async fn apply(applier: &Applier<'_>, archive: &str, ctr: &str, pins: bool) -> Result<Option<Change>> {
+/// By archive, the names of the images that this run has loaded and has yet to pin.
+pub(super) type Loaded = RefCell<BTreeMap<String, Vec<String>>>;
+
+/// Without `to_pin`, the images are left to kubelet's collector.
+pub(super) async fn load(applier: &Applier<'_>, archive: &str, ctr: &str, to_pin: Option<&Loaded>) -> Result<Option<Change>> {
     let pinned = applier.journal.borrow().pinned.get(archive).cloned();
     let reason = if applier.journal.borrow().images.contains(archive) {
         // An image can be removed by hand, and containerd's disk can be replaced.
@@ -44,7 +49,7 @@ pub(super) async fn apply(applier: &Applier<'_>, archive: &str, ctr: &str, pins:
         match pinned.as_ref().map(|names| names.difference(&listed).next()) {
             Some(Some(name)) => format!("containerd no longer has {name}"),
             Some(None) => return Ok(None),
-            None if pins => "not pinned".into(),
+            None if to_pin.is_some() => "not pinned".into(),
             None => match names_in(archive.as_ref()).iter().find(|name| as_listed(name, &listed).is_none()) {
                 Some(name) => format!("containerd no longer has {name}"),
                 None => return Ok(None),
@@ -59,13 +64,10 @@ pub(super) async fn apply(applier: &Applier<'_>, archive: &str, ctr: &str, pins:
         images(ctr, &["import", plain])
             .await
             .map_err(|error| error.fix("each of `images` must be an OCI or Docker archive"))?;
-        if pins {
-            let (listed, names) = (list(ctr).await?, names_in(plain.as_ref()));
-            let names = BTreeSet::from_iter(names.iter().filter_map(|name| as_listed(name, &listed)));
-            for name in &names {
-                pin(ctr, name, "pinned").await?;
-            }
-            applier.journal.borrow_mut().pinned.insert(archive.into(), names);
+        if let Some(to_pin) = to_pin {
+            to_pin.borrow_mut().insert(archive.into(), names_in(plain.as_ref()));
+            // If the run ends before it pins them, the next one must.
+            applier.journal.borrow_mut().pinned.remove(archive);
         }
         applier.journal.borrow_mut().images.insert(archive.into());
         applier.save_journal()?;
@@ -79,8 +81,25 @@ pub fn names_in_archive(archive: &Path) -> Result<Vec<String>> {
     Ok(names_in(inflated.as_ref().map_or(archive, NamedTempFile::path)))
 }
 
-/// Lets kubelet collect the images of archives that have left the plan. It comes after the others are loaded.
-pub(super) async fn unpin_unplanned(applier: &Applier<'_>, ctr: &str) -> Result<()> {
+/// Once every archive of the plan is loaded.
+pub(super) async fn pin_only_planned(applier: &Applier<'_>, ctr: &str, loaded: &Loaded) -> Result<()> {
+    let loaded = loaded.take();
+    if !loaded.is_empty() {
+        let listed = list(ctr).await?;
+        for (archive, names) in loaded {
+            let names = BTreeSet::from_iter(names.iter().filter_map(|name| as_listed(name, &listed)));
+            for name in &names {
+                pin(ctr, name, "pinned").await?;
+            }
+            applier.journal.borrow_mut().pinned.insert(archive, names);
+        }
+        applier.save_journal()?;
+    }
+    unpin_unplanned(applier, ctr).await
+}
+
+/// Lets kubelet collect the images of archives that have left the plan.
+async fn unpin_unplanned(applier: &Applier<'_>, ctr: &str) -> Result<()> {
     let (planned, gone): (BTreeMap<_, _>, BTreeMap<_, _>) = {
         let journal = applier.journal.borrow();
         journal.pinned.clone().into_iter().partition(|(archive, _)| journal.images.contains(archive))

@@ -4,6 +4,7 @@
 //! and a restart is recorded as owed before the file that calls for it changes. Whatever is written over
 //! is saved first, and returns when its path leaves the plan.
 
+mod arrivals;
 mod certificates;
 mod downloads;
 mod files;
@@ -29,8 +30,10 @@ use std::path::PathBuf;
 
 use crate::base::{Error, Result};
 use crate::machine::plan::Step;
+use crate::model::spec::Role;
 use crate::platform::fetch::{Depth, Fetcher};
 use crate::platform::host::{Root, Saved, selinux};
+use arrivals::Arrivals;
 pub use certificates::Issuer;
 pub use files::{is_program, wrong_access, wrong_mode};
 pub use images::names_in_archive;
@@ -46,6 +49,7 @@ pub struct Applier<'a> {
     pub root: &'a Root,
     pub dry_run: bool,
     pub report: &'a Report,
+    arrivals: Arrivals,
     journal: RefCell<Journal>,
     inventory: RefCell<Inventory>,
     /// What the whole plan writes, once [`Applier::add_removals`] has seen it.
@@ -67,6 +71,7 @@ impl<'a> Applier<'a> {
             root,
             dry_run,
             report,
+            arrivals: Arrivals::default(),
             journal: journal.into(),
             inventory: inventory.into(),
             plan: RefCell::default(),
@@ -79,7 +84,23 @@ impl<'a> Applier<'a> {
 
     /// The first stage: assets, side by side. Nothing that is in use changes yet.
     pub async fn download(&self, steps: &[Step], fetcher: &Fetcher, depth: Depth) -> Result<()> {
-        downloads::apply(self, steps, fetcher, depth).await
+        downloads::apply(self, steps, fetcher, depth, None).await
+    }
+
+    /// Whether no plan has been applied here yet.
+    pub fn is_first(&self) -> bool {
+        self.inventory.borrow().paths.is_empty()
+    }
+
+    /// Like [`Applier::download`], for a machine that has nothing in use yet: the other stages may run beside it.
+    pub fn download_beside<'d>(
+        &'d self,
+        steps: &'d [Step],
+        fetcher: &'d Fetcher,
+        role: Role,
+    ) -> impl Future<Output = Result<()>> + 'd {
+        self.arrivals.expect(steps);
+        downloads::apply(self, steps, fetcher, Depth::Quick, Some(role))
     }
 
     /// Adds a step for each file, link or host setting that an earlier plan wrote and this one lacks.
@@ -98,6 +119,11 @@ impl<'a> Applier<'a> {
     pub async fn configure(&self, steps: &[Step], issuer: &Issuer<'_>) -> Result<()> {
         self.watch(steps, kube_proxy::readers(steps));
         host_settings::prepare(self, steps).await?;
+        let at_hand = Vec::from_iter(steps.iter().filter(|step| !self.arrivals.holds_back(step)).cloned());
+        self.write_steps(&at_hand, issuer).await
+    }
+
+    async fn write_steps(&self, steps: &[Step], issuer: &Issuer<'_>) -> Result<()> {
         let writes = async {
             for step in steps {
                 self.write_step(step, issuer).await?;
@@ -175,7 +201,12 @@ impl<'a> Applier<'a> {
         if !self.root.is_live() {
             return Ok(());
         }
-        let services = services::apply(self, steps, health, itself).await;
+        let (linked, services) =
+            tokio::join!(arrivals::install(self, steps), services::apply(self, steps, health, itself));
+        linked?;
+        if self.arrivals.has_lost_one() {
+            return services;
+        }
         // Even after a failure, since a service may be waiting for one of them.
         if let Err(error) = units::apply(self, steps).await {
             self.put_off.replace(Some(error));

@@ -46,7 +46,7 @@ pub(super) async fn apply(
         systemd::reload().await?;
     }
 
-    let errors = RefCell::new(Vec::new());
+    let (errors, loaded) = (RefCell::new(Vec::new()), &images::Loaded::default());
     let mut turns: BTreeMap<&str, Turn<'_>> = BTreeMap::new();
     for service in services.filter(|service| Some(service.name) != itself) {
         let turns_of = |names: &[&str]| join_all(names.iter().filter_map(|name| turns.get(name).cloned()));
@@ -54,18 +54,36 @@ pub(super) async fn apply(
         let (state, errors) = (states.get(service.name).cloned().unwrap_or_default(), &errors);
         let turn = async move {
             after.await;
-            if needs.await.contains(&false) {
+            if needs.await.contains(&false) || !applier.arrivals.has_all_for(service.name).await {
                 return false;
             }
-            let work = bring_up(applier, steps, service, &state, health);
+            let work = bring_up(applier, steps, service, &state, health, loaded);
             let outcome = applier.report.stopwatch.time(&format!("service {}", service.name), work).await;
             outcome.map_err(|error| errors.borrow_mut().push(error)).is_ok()
         };
         turns.insert(service.name, turn.boxed_local().shared());
     }
-    join_all(turns.into_values()).await;
+    let containerd = turns.get("containerd").cloned().zip(containerds_programs(steps));
+    // Beside kubelet's start, since it collects no image that young.
+    let pinning = async {
+        if let Some((turn, programs)) = containerd
+            && turn.await
+            && let Err(error) = images::pin_only_planned(applier, &format!("{programs}/ctr"), loaded).await
+        {
+            errors.borrow_mut().push(error);
+        }
+    };
+    tokio::join!(join_all(turns.into_values()), pinning);
     // The first to fail is the likeliest cause of the others.
     errors.take().into_iter().next().map_or(Ok(()), Err)
+}
+
+/// None on a kOps node, whose images and shims stay as nodeup would leave them.
+fn containerds_programs(steps: &[Step]) -> Option<&String> {
+    steps.iter().find_map(|step| match step {
+        Step::Programs { name, into, .. } if name == "containerd" => Some(into),
+        _ => None,
+    })
 }
 
 async fn bring_up(
@@ -74,13 +92,10 @@ async fn bring_up(
     service: &Service,
     state: &UnitState,
     health: &impl Health,
+    loaded: &images::Loaded,
 ) -> Result<()> {
     let name = service.name;
-    // None on a kOps node, whose images and shims stay as nodeup would leave them.
-    let containerds_programs = steps.iter().filter(|_| name == "containerd").find_map(|step| match step {
-        Step::Programs { name, into, .. } if name == "containerd" => Some(into),
-        _ => None,
-    });
+    let containerds_programs = containerds_programs(steps).filter(|_| name == "containerd");
     let owed = applier.journal.borrow().owed(name).filter(|_| !applier.irreplaceable.borrow().contains(&name));
     let change = match (&owed, state.is_running()) {
         (_, false) => Some(Change::because("not running")),
@@ -112,12 +127,9 @@ async fn bring_up(
     if name == "containerd" {
         for step in steps {
             if let Step::Image { archive, ctr } = step {
-                applier.note(step, images::apply(applier, archive, ctr, containerds_programs.is_some()).await?);
+                applier.note(step, images::load(applier, archive, ctr, containerds_programs.map(|_| loaded)).await?);
             }
         }
-    }
-    if let Some(programs) = containerds_programs {
-        images::unpin_unplanned(applier, &format!("{programs}/ctr")).await?;
     }
     if applier.dry_run { Ok(()) } else { health.wait_for(name).await }
 }

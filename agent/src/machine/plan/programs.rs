@@ -7,6 +7,8 @@ use crate::model::paths::PROFILE;
 use crate::model::spec::{Arch, AssetName, Cluster, Cni, ComponentName, Download, PerArch, Role};
 use crate::platform::fetch::{Asset, Layout};
 
+/// Starts the name of an image archive.
+const IMAGE: &str = "image-";
 const CONTROL_PLANE_ONLY: [AssetName; 4] =
     [AssetName::Etcd, AssetName::KubeApiserver, AssetName::KubeControllerManager, AssetName::KubeScheduler];
 
@@ -25,6 +27,24 @@ pub fn services_run_from(asset: &Asset) -> impl Iterator<Item = &'static str> {
     let components = ComponentName::ALL.map(|name| (name.as_str(), name.as_str()));
     let all = components.into_iter().chain([("keelson", "keelson"), ("keelson", "keelson-api-proxy")]);
     all.filter(|(program, _)| *program == asset.name).map(|(_, service)| service)
+}
+
+/// Whether a new machine must have the asset before it starts the service. Any unit may call keelson.
+pub fn waits_for(service: &str, asset: &str) -> bool {
+    let besides = match service {
+        "containerd" => asset == AssetName::Runc.as_str() || asset.starts_with(IMAGE),
+        "kubelet" => asset == AssetName::CniPlugins.as_str(),
+        _ => false,
+    };
+    besides || asset == service || asset == AssetName::Keelson.as_str()
+}
+
+/// Whether the asset begins the longest chain of starts on a new machine.
+pub fn is_needed_first(asset: &str, role: Role) -> bool {
+    match role {
+        Role::ControlPlane => waits_for("etcd", asset) || waits_for("kube-apiserver", asset),
+        Role::Worker => waits_for("containerd", asset) || waits_for("kubelet", asset),
+    }
 }
 
 pub(super) fn steps(node: &Node<'_>) -> Result<Vec<Step>> {
@@ -61,7 +81,7 @@ pub(super) fn links(paths: &Paths, name: AssetName, asset: &Asset) -> Step {
 pub(super) fn image_assets(spec: &Cluster) -> Result<Vec<Asset>> {
     let asset = |(index, image): (usize, &PerArch)| {
         let Download { urls, sha256 } = for_this_machine(image, &format!("images[{index}]"))?;
-        Ok(Asset { name: format!("image-{}.tar", sha256.short()), sha256, urls, layout: Layout::Data })
+        Ok(Asset { name: format!("{IMAGE}{}.tar", sha256.short()), sha256, urls, layout: Layout::Data })
     };
     spec.images.iter().enumerate().map(asset).collect()
 }

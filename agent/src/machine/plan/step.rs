@@ -148,6 +148,14 @@ impl Step {
         Self::Certificate { stem: crate::model::paths::stem(name), profile }
     }
 
+    /// The asset whose programs it puts in place.
+    pub fn linked_asset(&self) -> Option<&str> {
+        match self {
+            Self::Programs { name, .. } | Self::Plugins { asset: Asset { name, .. }, .. } => Some(name),
+            _ => None,
+        }
+    }
+
     pub fn service(&self) -> Option<&Service> {
         if let Self::Service(service) = self { Some(service) } else { None }
     }

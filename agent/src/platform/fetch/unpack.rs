@@ -144,6 +144,7 @@ impl Unpacker<'_> {
     fn write_file(&mut self, entry: &mut Entry<impl Read>, path: &Path) -> Result<Content> {
         let mode = if entry.header().mode().map_err(unreadable)? & 0o111 == 0 { 0o644 } else { 0o755 };
         let mut writer = Writer::open(path, true).at("create", path)?;
+        writer.reserve(entry.size()).at("write", path)?;
         while let count @ 1.. = entry.read(&mut self.buffer).map_err(unreadable)? {
             writer.append(&self.buffer[..count]).at("write", path)?;
         }

@@ -6,13 +6,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use nix::fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise};
 use sha2::{Digest as _, Sha256};
 
 use crate::base::Digest;
 
 /// Large enough that system calls cost little, small enough to stay in the processor's cache.
-pub const BUFFER: usize = 64 << 10;
+pub const BUFFER: usize = 128 << 10;
 
 const WRITE_BEHIND: u64 = 4 << 20;
 
@@ -45,6 +45,21 @@ impl Writer {
 
     pub fn digest(&self) -> Digest {
         Digest(self.hasher.clone().finalize().into())
+    }
+
+    /// Finds room for the whole file at once, which halves the kernel's work for each write. It is only a hint.
+    pub fn reserve(&mut self, total: u64) -> io::Result<()> {
+        let is_worth_it = total > self.length + WRITE_BEHIND;
+        if is_worth_it && fallocate(&self.file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, total.cast_signed()).is_err() {
+            // What it did get may be all that the disk had left.
+            return self.release();
+        }
+        Ok(())
+    }
+
+    /// Gives back the room that is reserved and not written.
+    pub fn release(&self) -> io::Result<()> {
+        self.file.set_len(self.length)
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -22,7 +22,7 @@ use crate::platform::kube::Kube;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough for the proxy to start, and for a kubelet that cannot run to crash.
 const API_PATIENCE: Duration = Duration::from_secs(5);
-const POLL: Duration = Duration::from_millis(150);
+const POLL: Duration = Duration::from_millis(50);
 const LONGEST_POLL: Duration = Duration::from_secs(2);
 
 pub(super) struct Checks<'a> {

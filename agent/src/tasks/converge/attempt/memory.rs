@@ -33,7 +33,7 @@ impl Attempt<'_> {
         Ledger { overrides, ..self.ledger.clone() }.save(&self.run.root)
     }
 
-    /// With every asset at hand the node moves to the revision, so that any later run finishes this one.
+    /// The node moves to the revision, so that any later run finishes this one.
     pub(super) fn adopt(&mut self, desired: &Desired, identity: Option<&Identity>) -> Result<()> {
         if self.run.dry_run {
             return Ok(());

@@ -1,6 +1,7 @@
 //! One attempt to make the node, from its boot config to healthy services. It holds the lock throughout.
 
 mod first_revision;
+mod installation;
 mod memory;
 mod preconditions;
 mod private_files;
@@ -10,14 +11,12 @@ mod sources;
 use std::time::Duration;
 
 use time::OffsetDateTime;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::Run;
 use super::announcer::Stage;
 use super::health::Checks;
-use super::volumes::Volumes;
-use crate::base::{Code, Error, Result, Secret};
-use crate::cluster::etcd;
+use crate::base::{Error, Result, Secret};
 use crate::machine::apply::{Applier, Change, Issuer};
 use crate::machine::identity::{self, Identity};
 use crate::machine::plan::{self, Machine, Node, Step};
@@ -26,7 +25,7 @@ use crate::model::boot::BootConfig;
 use crate::model::state::{Logins, Pointer};
 use crate::model::{Paths, paths};
 use crate::node::join::{self, ControlPlane, Grant};
-use crate::node::{Access, Desired, Drift, Ledger, Update, lock};
+use crate::node::{Access, Desired, Ledger, lock};
 use crate::platform::fetch::{Depth, Fetcher};
 use crate::platform::host::{Capacity, Saved, own_digest, resolver, systemd};
 use crate::platform::kube::Kube;
@@ -41,7 +40,7 @@ struct Attempt<'a> {
     boot: BootConfig,
     boot_text: Secret,
     ledger: Ledger,
-    applier: Applier<'a>,
+    applier: &'a Applier<'a>,
     grant: Option<Grant>,
     /// The first error that was put off until the services have been started.
     put_off: Option<Error>,
@@ -71,7 +70,7 @@ impl Run {
         let attempt = Attempt {
             run: self,
             ledger: memory::ledger_for(self, &boot)?,
-            applier: Applier::new(&self.root, self.dry_run, &self.report)?,
+            applier: &Applier::new(&self.root, self.dry_run, &self.report)?,
             grant: Grant::load(&self.root)?,
             boot,
             boot_text,
@@ -119,100 +118,13 @@ impl Attempt<'_> {
         self.keep_edited_boot_config()?;
         self.start_daemon().await?;
 
-        run.announcer.progress(Stage::Install, "fetching assets and mounting volumes");
-        let volumes = Volumes { run, desired: &desired, identity: identity.as_ref(), access: &access };
-        let mounting = async { (volumes.for_etcd().await, volumes.further().await) };
-        let (downloaded, (volume_member, mounted)) =
-            tokio::join!(self.download(&desired, identity.as_ref(), &access), mounting);
-        if volume_member.as_ref().is_err_and(|error| error.code == Some(Code::VolumesInUse)) {
-            run.stuck_since.set(Instant::now());
-        }
-        if volume_member.is_ok() {
-            self.confirm_first_revision(&desired, false).await?;
-        }
-        self.go_on_if_settled(downloaded)?;
-        let member = volume_member?.or_else(|| self.boot.etcd_member.clone());
-        self.go_on_if_settled(mounted)?;
-        if acts {
-            self.cross_to(&desired, &access).await?;
-        }
-        self.adopt(&desired, identity.as_ref())?;
-
-        if let Some(identity) = identity.as_ref().filter(|_| root.is_live()) {
-            self.join(&desired, identity).await?;
-            let fetched = self.fetch_private_files(&desired, identity).await;
-            self.go_on_if_settled(fetched)?;
-            if acts && desired.keys().is_some() {
-                run.announcer.progress(Stage::Etcd, "preparing the etcd member");
-                let etcd = etcd::Member::new(root, &desired, identity, &access, &run.report)?;
-                etcd.prepare(member.as_deref(), |error| run.setback(error)).await?;
-                self.confirm_first_revision(&desired, true).await?;
-            }
-        }
-
-        run.announcer.progress(Stage::Services, "starting the services");
-        let member = member.or(etcd::NodeRecord::load(root)?.map(|node_record| node_record.member));
-        let steps = self.plan(&desired, identity.as_ref(), member.as_deref())?;
-        self.applier.configure(&steps, &self.issuer(&desired)).await?;
-        self.applier.report_strays(&steps);
-        let Some(identity) = identity.as_ref() else {
-            run.report.warn(match root.follow(paths::BOOT_CONFIG).exists() && !run.dry_run {
-                true => {
-                    format!("this is an image, and the {} that was in it has secrets: delete it", paths::BOOT_CONFIG)
-                }
-                false => "no identity was given, so this is an image".into(),
-            });
-            run.announcer.ready();
-            return Ok(desired.pointer);
-        };
-        let checks = self.checks(&desired, identity, &access);
-        let started = self.applier.start(&steps, &checks, run.policy.is_the_daemons().then_some(DAEMON)).await;
-        self.put_off.clone().map_or(started, Err)?;
-        let failed_setting = self.applier.failed_setting();
-        match &failed_setting {
-            // After a reboot it is only drift, or the daemon would never get to its upkeep of etcd's data.
-            Some(error) if self.ledger.settled && run.policy.is_a_boot() => run.report.warn(error.on_one_line()),
-            Some(error) => return Err(error.clone()),
-            None => {}
-        }
-        if acts {
-            checks.all_running().await?;
-            self.ledger.settled = true;
-            self.save_ledger()?;
-            if run.policy.manages_etcd && desired.keys().is_some() {
-                etcd::Member::new(root, &desired, identity, &access, &run.report)?.shrink().await?;
-            }
-        }
-        // A daemon that an update has just brought would remove the keelson that may have to undo it.
-        if !run.dry_run
-            && (run.policy.is_the_updaters() || Update::under_way(root).is_none())
-            && let Err(error) = self.prune(&desired)
-        {
-            run.report.warn(format!("old revisions stay: {}", error.message));
-        }
-        self.record_drift(failed_setting);
-        run.announcer.ready();
-        if acts && run.policy.is_the_daemons() {
-            self.applier.restart_itself(DAEMON).await?;
-        }
+        self.install(&desired, identity.as_ref(), &access).await?;
         Ok(desired.pointer)
     }
 
     fn checks<'c>(&'c self, desired: &'c Desired, identity: &'c Identity, access: &'c Access) -> Checks<'c> {
         let may_be_cut_off = self.run.policy.restores() && self.ledger.settled && desired.keys().is_none();
         Checks { run: self.run, desired, identity, access, grant: self.grant.as_ref(), may_be_cut_off }
-    }
-
-    fn record_drift(&self, failed_setting: Option<Error>) {
-        let Run { root, policy, dry_run, report, .. } = self.run;
-        if root.is_live() && !(*dry_run && policy.is_by_hand()) {
-            let repaired = || Drift {
-                changes: Vec::from_iter(failed_setting.map(|error| error.message)),
-                strays: report.strays(),
-            };
-            // Failing to tell must not fail the run.
-            let _ = if *dry_run { Drift::found_by(report) } else { repaired() }.save(root);
-        }
     }
 
     /// On a revision that the node has been ready on, a fault beside etcd's own must not keep etcd down.
@@ -247,14 +159,6 @@ impl Attempt<'_> {
         self.applier.download(&steps, &fetcher, Depth::EveryByte).await?;
         self.applier.configure(&steps, &Issuer::Nobody).await?;
         self.applier.start(&steps, &(), None).await
-    }
-
-    async fn download(&self, desired: &Desired, identity: Option<&Identity>, access: &Access) -> Result<()> {
-        let paths = Paths::new(&self.boot.install_dir);
-        let steps =
-            plan::asset_steps(&desired.revision.spec, self.boot.role(), &paths, &plan::own_binary(own_digest()?))?;
-        let fetcher = access.fetcher(&self.run.root, desired, identity, self.run.progress.clone());
-        self.applier.download(&steps, &fetcher, self.run.policy.depth).await
     }
 
     async fn join(&mut self, desired: &Desired, identity: &Identity) -> Result<()> {

@@ -30,7 +30,8 @@ pub(super) struct Arrivals {
 
 impl Arrivals {
     pub fn expect(&self, steps: &[Step]) {
-        let names = steps.iter().filter_map(|step| if let Step::Asset { asset, .. } = step { Some(asset) } else { None });
+        let names =
+            steps.iter().filter_map(|step| if let Step::Asset { asset, .. } = step { Some(asset) } else { None });
         self.stages.send_replace(names.map(|asset| (asset.name.clone(), Stage::Coming)).collect());
     }
 

@@ -17,7 +17,13 @@ use crate::platform::host::{OWN_BINARY, command};
 const FETCH_LIMIT: Duration = Duration::from_secs(120);
 
 /// With `starting`, the services of that role are waiting, and the first ones are served first.
-pub(super) async fn apply(applier: &Applier<'_>, steps: &[Step], fetcher: &Fetcher, depth: Depth, starting: Option<Role>) -> Result<()> {
+pub(super) async fn apply(
+    applier: &Applier<'_>,
+    steps: &[Step],
+    fetcher: &Fetcher,
+    depth: Depth,
+    starting: Option<Role>,
+) -> Result<()> {
     let downloads = steps.iter().filter_map(|step| match step {
         Step::Asset { asset, folder } => Some(async move {
             if let Some(role) = starting {

@@ -38,7 +38,12 @@ async fn pin(ctr: &str, name: &str, value: &str) -> Result<()> {
 pub(super) type Loaded = RefCell<BTreeMap<String, Vec<String>>>;
 
 /// Without `to_pin`, the images are left to kubelet's collector.
-pub(super) async fn load(applier: &Applier<'_>, archive: &str, ctr: &str, to_pin: Option<&Loaded>) -> Result<Option<Change>> {
+pub(super) async fn load(
+    applier: &Applier<'_>,
+    archive: &str,
+    ctr: &str,
+    to_pin: Option<&Loaded>,
+) -> Result<Option<Change>> {
     let pinned = applier.journal.borrow().pinned.get(archive).cloned();
     let reason = if applier.journal.borrow().images.contains(archive) {
         // An image can be removed by hand, and containerd's disk can be replaced.

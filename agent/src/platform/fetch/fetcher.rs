@@ -8,14 +8,13 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use futures_util::TryStreamExt as _;
 use tokio::sync::Semaphore;
 use url::Url;
 
 use super::peers::{self, Peers};
 use super::progress::{Meter, Progress};
 use super::spool::Spool;
-use super::{Asset, Layout, store_key, stored, wrong_bytes};
+use super::{Asset, Layout, batch, blocking, store_key, stored, wrong_bytes};
 use crate::base::{Digest, Error, Kind, Result, Setting, text};
 use crate::platform::net::{self, Backoff, Body, Http};
 use crate::platform::store::Store;
@@ -58,7 +57,7 @@ impl Fetcher {
     /// Like [`Fetcher::install`], with `stores` in place of its own.
     pub async fn install_from(&self, stores: &[&dyn Store], asset: &Asset, folder: &Path) -> Result<()> {
         // Archives are few, and never wait: inflating the largest is what a cold start takes longest over.
-        let _turn = match asset.layout {
+        let turn = match asset.layout {
             Layout::Archive { .. } => None,
             Layout::Program | Layout::Data => self.turns.acquire().await.ok(),
         };
@@ -73,6 +72,8 @@ impl Fetcher {
             let sources = stores.chain(asset.urls.iter().map(Source::Mirror)).collect();
             transfer = transfer.fetch(sources).await?;
         }
+        // The next download need not wait for the disk.
+        drop(turn);
         let Transfer { spool, meter, .. } = transfer;
         let is_shared = (self.is_shared)(asset);
         blocking(move || spool.commit(is_shared)).await?;
@@ -259,27 +260,30 @@ impl Transfer<'_> {
         }
     }
 
-    /// Spools a body, and tells why it broke off if it did. One chunk at a time is in memory;
+    /// Spools a body, and tells why it broke off if it did. One batch at a time is in memory;
     /// while it is written, the kernel goes on receiving.
     async fn pull(mut self, source: Source<'_>, mut body: Body) -> Result<(Self, Option<Error>)> {
-        self.meter.connected(source.describe(), body.offset, body.total);
+        let total = body.total;
+        self.meter.connected(source.describe(), body.offset, total);
+        self.meter.reached(self.spool.length());
+        self = self.on_disk(move |spool| spool.reserve(total)).await?;
         let broke = loop {
+            let (bytes, end) = batch::next(&mut body.stream).await;
+            self = self.on_disk(move |spool| spool.append(&bytes)).await?;
             let length = self.spool.length();
             self.meter.reached(length);
-            if length > self.asset.layout.most_bytes() {
-                break Some(self.too_large(source));
-            }
-            match body.stream.try_next().await {
-                Ok(Some(chunk)) => self = self.on_disk(move |spool| spool.append(&chunk)).await?,
-                Ok(None) => {
-                    let ended = |total| {
-                        Error::transient(format!("{} ended after {length} of {total} bytes", source.describe()))
-                    };
-                    break body.total.filter(|total| length < *total).map(ended);
-                }
-                Err(error) => break Some(error),
+            let ended =
+                |total| Error::transient(format!("{} ended after {length} of {total} bytes", source.describe()));
+            match end {
+                _ if length > self.asset.layout.most_bytes() => break Some(self.too_large(source)),
+                Some(Ok(())) => break total.filter(|total| length < *total).map(ended),
+                Some(Err(error)) => break Some(error),
+                None => {}
             }
         };
+        if broke.is_some() {
+            self = self.on_disk(|spool| spool.release()).await?;
+        }
         Ok((self, broke))
     }
 
@@ -347,9 +351,4 @@ fn failure(asset: &Asset, sources: &[Source], misses: Vec<Miss>) -> Error {
     }
     let kind = if is_transient { Kind::Transient } else { Kind::Permanent };
     Error { setting, ..Error::new(kind, format!("cannot fetch {}:{reasons}", asset.name)).fix(fixes.join("; or ")) }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let stopped = |cause| Err(Error::permanent(format!("installing an asset stopped short: {cause}")));
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(stopped)
 }

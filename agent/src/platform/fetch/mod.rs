@@ -5,6 +5,7 @@
 //! before the hash matches the pin. A manifest, written last, lets [`inspect`] tell an intact
 //! asset by `stat` alone.
 
+mod batch;
 mod fetcher;
 mod manifest;
 mod originals;
@@ -93,4 +94,10 @@ fn wrong_bytes(source: &str, found: &Digest, asset: &Asset) -> Error {
         Setting::Cluster,
         format!("correct the sha256 of {name} in cluster.yaml, or use a mirror that has that release"),
     )
+}
+
+/// Runs the work on a thread that may block.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let stopped = |cause| Err(Error::permanent(format!("installing an asset stopped short: {cause}")));
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(stopped)
 }

@@ -58,6 +58,14 @@ impl Spool {
         self.digest() == self.asset.sha256
     }
 
+    pub fn reserve(&mut self, total: Option<u64>) -> Result<()> {
+        self.writer.reserve(total.unwrap_or(0)).at("write", self.staging.download())
+    }
+
+    pub fn release(&self) -> Result<()> {
+        self.writer.release().at("write", self.staging.download())
+    }
+
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         if let Err(error) = self.writer.append(bytes).at("write", self.staging.download()) {
             // Kept for resuming, a download that filled the disk would leave it full for etcd too.

@@ -21,7 +21,12 @@ const STARTING: &str = "starting the services";
 type Downloads<'d> = Shared<LocalBoxFuture<'d, Result<()>>>;
 
 impl Attempt<'_> {
-    pub(super) async fn install(&mut self, desired: &Desired, identity: Option<&Identity>, access: &Access) -> Result<()> {
+    pub(super) async fn install(
+        &mut self,
+        desired: &Desired,
+        identity: Option<&Identity>,
+        access: &Access,
+    ) -> Result<()> {
         let (run, applier, role) = (self.run, self.applier, self.boot.role());
         run.announcer.progress(Stage::Install, "fetching assets and mounting volumes");
         let paths = Paths::new(&self.boot.install_dir);

@@ -9,6 +9,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
+use crate::site::binary;
+
 struct Agent {
     folder: TempDir,
     process: Child,
@@ -20,7 +22,7 @@ impl Agent {
         for (file, text) in [("key", key), ("names", ""), ("hosts", "127.0.0.1 localhost\n")] {
             fs::write(folder.path().join(file), text).unwrap();
         }
-        let mut command = Command::new(env!("CARGO_BIN_EXE_keelson"));
+        let mut command = Command::new(binary());
         command.env_clear().current_dir(&folder).stderr(File::create(folder.path().join("log")).unwrap());
         command.args(["gossip", "--name", name, "--bind=127.0.0.1:0", "--key-file=key", "--publish-file=names"]);
         command.args(more).args(more.iter().all(|word| !word.starts_with("--hosts")).then_some("--hosts-file=hosts"));

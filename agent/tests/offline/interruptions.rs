@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Output};
 
-use crate::site::{IDENTITY, Site, changed};
+use crate::site::{IDENTITY, Site, binary, changed};
 
 /// Every call by which a run changes a disk.
 const CALLS: &str = "write,fsync,fchmod,chmod,/^rename,/^mkdir,/^symlink,/^unlink,rmdir";
@@ -13,13 +13,7 @@ const CALLS: &str = "write,fsync,fchmod,chmod,/^rename,/^mkdir,/^symlink,/^unlin
 fn traced_up(site: &Site, option: &str) -> Output {
     let _ = fs::remove_dir_all(site.path("root"));
     let mut strace = Command::new("strace");
-    strace.args([
-        "--follow-forks",
-        "--output=trace",
-        &format!("--trace={CALLS}"),
-        option,
-        env!("CARGO_BIN_EXE_keelson"),
-    ]);
+    strace.args(["--follow-forks", "--output=trace", &format!("--trace={CALLS}"), option]).arg(binary());
     strace.args(["up", "--conf", "masters.yaml", "--root", "root", "--timeout", "10s"]).args(IDENTITY);
     strace.current_dir(site.path("")).output().expect("strace is installed by tests/install")
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::mirror::{Mirror, Reply};
-use crate::site::{NAME, Site, changed};
+use crate::site::{NAME, Site, binary, changed};
 
 const UNITS: [&str; 8] = [
     "keelson",
@@ -223,8 +223,7 @@ fn a_boot_config_from_a_pipe_is_saved_whole() {
     let script =
         format!("cat masters.yaml | \"$0\" up --conf /dev/stdin --root root {}", crate::site::IDENTITY.join(" "));
     let mut shell = Command::new("sh");
-    let output =
-        shell.args(["-c", &script, env!("CARGO_BIN_EXE_keelson")]).current_dir(site.path("")).output().unwrap();
+    let output = shell.args(["-c", &script]).arg(binary()).current_dir(site.path("")).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     assert_eq!(site.read("root/etc/keelson/boot.yaml"), site.read("masters.yaml"));
 }

@@ -20,7 +20,7 @@ debian_root() {
     --dpkgopt=force-unsafe-io "$suite" "$1" "deb $(debian_mirror) $suite main"
 }
 
-# debian_unpack DIR PACKAGE[=VERSION]/SUITE...: these packages alone, and their .deb files. apt's state is private.
+# debian_unpack DIR PACKAGE/SUITE...: these packages alone, and their .deb files. apt's state is private.
 debian_unpack() (
   mkdir -p "$1"/apt/{lists/partial,cache/archives/partial,empty}
   cd "$1" || exit
@@ -32,9 +32,7 @@ debian_unpack() (
     -o "Dir::Etc::SourceList=$PWD/apt/sources.list" -o "Dir::Etc::SourceParts=$PWD/apt/empty"
     -o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::State::Status=$PWD/apt/status")
   "${apt[@]}" update
-  # apt takes a version or a suite, but not both.
-  mapfile -t packages < <(printf '%s\n' "${@:2}" | sed '/=/s|/.*||')
-  "${apt[@]}" download "${packages[@]}" || exit
+  "${apt[@]}" download "${@:2}"
   for deb in ./*.deb; do dpkg-deb -x "$deb" .; done
   rm -r apt
 )

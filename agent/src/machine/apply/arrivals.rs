@@ -12,7 +12,7 @@ use crate::model::spec::Role;
 
 /// How long the first service's assets may have the cores and the link to themselves. On a slow link, more
 /// connections are worth more.
-const HEAD_START: Duration = Duration::from_millis(700);
+const HEAD_START: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {

@@ -18,6 +18,7 @@ use tokio_rustls::TlsAcceptor;
 use super::orders::Slots;
 use super::reply::Refused;
 use super::routes;
+use crate::api::assets::{self, Uploads};
 use crate::api::http::{self, PATIENCE};
 use crate::api::limits::Limits;
 use crate::base::{Error, Result};
@@ -72,6 +73,13 @@ impl Agent {
         })
     }
 
+    /// Another worker. A master serves assets on its own port, where it knows who has been retired.
+    fn is_peer(&self, certificate: &CertificateDer<'_>) -> bool {
+        self.surveyor.is_none()
+            && agent::is_peers_ticket(certificate)
+            && self.verifier.verify_client_cert(certificate, &[], UnixTime::now()).is_ok()
+    }
+
     /// A connection may outlive its certificate, its authority or its caller's access, so this is asked again and again.
     fn admit(&self, certificate: &CertificateDer<'_>) -> Result<Caller> {
         self.verifier.verify_client_cert(certificate, &[], UnixTime::now()).map_err(|_| {
@@ -97,6 +105,7 @@ struct Shared {
     agent: watch::Sender<Arc<Agent>>,
     limits: Limits,
     slots: Slots,
+    uploads: Arc<Uploads>,
 }
 
 impl Server {
@@ -117,6 +126,7 @@ impl Server {
             agent: watch::Sender::new(agent),
             limits: Limits::new(BURST, REFILL),
             slots: Slots::new(),
+            uploads: Arc::default(),
         });
         let (mut accepting, own) = (JoinSet::new(), shared.clone());
         accepting.spawn(async move {
@@ -153,18 +163,22 @@ impl Shared {
         let Some(certificate) = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first().cloned()) else {
             return;
         };
-        let route = async |request| {
+        let route = async |request: hyper::Request<hyper::body::Incoming>| {
             if !self.limits.spend(source, Instant::now()) {
                 let error = Error::transient(format!("there have been too many requests from {source}"));
                 return Err(Refused(StatusCode::TOO_MANY_REQUESTS, error.fix("send at most 100 a second")));
             }
             let agent = self.agent();
+            if agent.is_peer(&certificate) {
+                let (head, _) = request.into_parts();
+                return Ok(assets::for_peer(&agent.root, &agent.known.desired, &self.uploads, source, head).await);
+            }
             let caller = agent.admit(&certificate).map_err(Refused::forbidden)?;
             routes::route(&agent, &self.slots, caller, request).await
         };
         let until_refused = async {
             sleep(RECHECK).await;
-            while self.agent().admit(&certificate).is_ok() {
+            while self.agent().is_peer(&certificate) || self.agent().admit(&certificate).is_ok() {
                 sleep(RECHECK).await;
             }
         };

@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 use futures_util::TryStreamExt;
 use http_body_util::{BodyExt, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
-use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_RANGE, HeaderValue, RANGE};
+use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_RANGE, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use super::assets::Assets;
+use crate::api::assets;
 use crate::api::http::{self, Answer, PATIENCE, answer};
 use crate::api::limits::Limits;
 use crate::base::{Digest, Document, Error, Result, Secret};
@@ -38,12 +40,14 @@ pub async fn serve(
     let own =
         keys.cas.issue_in_memory(&Profile::server(CaName::Cluster, "keelson", [protocol::server_name(cluster)]))?;
     let (acceptor, limits) = (TlsAcceptor::from(tls::server(&own, None)?), Arc::new(Limits::new(BURST, REFILL)));
+    let assets = Arc::new(Assets::default());
     let handle = |stream, source| {
-        let (acceptor, admission, limits) = (acceptor.clone(), admission.clone(), limits.clone());
+        let (acceptor, admission, assets, limits) =
+            (acceptor.clone(), admission.clone(), assets.clone(), limits.clone());
         async move {
             let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(stream)).await else { return };
             http::converse(stream, |request| async {
-                route(&admission, &limits, source, request).await.unwrap_or_else(refuse)
+                route(&admission, &assets, &limits, source, request).await.unwrap_or_else(refuse)
             })
             .await;
         }
@@ -51,7 +55,13 @@ pub async fn serve(
     Ok(http::accept(listener, &limits, handle).await)
 }
 
-async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: Request<Incoming>) -> Result<Answer> {
+async fn route(
+    admission: &Admission,
+    assets: &Assets,
+    limits: &Limits,
+    source: IpAddr,
+    request: Request<Incoming>,
+) -> Result<Answer> {
     let (head, body) = request.into_parts();
     let path = head.uri.path();
     if path == protocol::HELLO {
@@ -75,21 +85,27 @@ async fn route(admission: &Admission, limits: &Limits, source: IpAddr, request: 
     let known = Answering { first: admission.revisions.first_for(group, &newest, !pass.is_empty()).await?, newest };
     let identify = |desired: &Desired| identify(desired, group, &Secret::new(token), pass);
     let admitted = identify(&known.first).or_else(|_| identify(&known.newest));
-    if (admitted.is_err() || head.method == Method::POST) && !limits.spend(source, Instant::now()) {
-        return Err(Error::transient(format!("it has had too many requests from {source}")));
+    let spend = || match limits.spend(source, Instant::now()) {
+        true => Ok(()),
+        false => Err(Error::transient(format!("it has had too many requests from {source}"))),
+    };
+    if admitted.is_err() || head.method == Method::POST {
+        spend()?;
     }
-    let caller = admitted?;
+    let (caller, offset) = (admitted?, assets::offset_in(&head.headers));
 
+    if let (&Method::GET, Some(sha256)) = (&head.method, assets::named_by(path)) {
+        admission.check_machine(group, &caller, source, header(protocol::MACHINE_HEADER), spend).await?;
+        return assets.answer(admission, source, sha256, offset).await;
+    }
     if let (&Method::GET, Some(key)) = (&head.method, path.strip_prefix(protocol::STORE)) {
-        let offset =
-            header(RANGE.as_str()).strip_prefix("bytes=").and_then(|range| range.strip_suffix('-')?.parse().ok());
         admission.check_reader(&caller, group).await?;
         if key == POINTER_KEY {
             // A machine that has not joined is told only of the revision that it is to boot on.
             let told = if pass.is_empty() { &known.first } else { &known.newest };
             return Ok(answer(StatusCode::OK, told.pointer.to_json()?));
         }
-        return object(admission, key, offset.unwrap_or(0)).await;
+        return object(admission, key, offset).await;
     }
     if head.method != Method::POST || ![protocol::JOIN, protocol::LEAVE].contains(&path) {
         return Err(Error::invalid("this master does not know that request").fix("run the same keelson on all nodes"));

@@ -7,7 +7,9 @@ use keelson_gossip::PublicKey;
 use tokio::sync::Semaphore;
 use url::Url;
 
+use super::machines::Shown;
 use super::revisions::Revisions;
+use super::stock::Stock;
 use crate::base::{Error, Result, Secret};
 use crate::cluster::etcd::{self, Witness};
 use crate::cluster::nodes::{self, Marker, Registration};
@@ -29,12 +31,14 @@ const JOINS_AT_ONCE: usize = 8;
 const RESERVED_NAMES: [&str; 2] = ["kubernetes", "localhost"];
 
 pub struct Admission {
-    root: Root,
+    pub(crate) root: Root,
     kube: Kube,
     pub(crate) witness: Witness,
     pub(crate) revisions: Revisions,
     /// Joins queue here, so that a whole group booting at once is no storm for Nova or the API.
     turns: Semaphore,
+    pub(super) shown: Shown,
+    pub(super) stock: Stock,
 }
 
 /// The revisions by which one request is answered.
@@ -49,7 +53,15 @@ impl Admission {
         let kube = Kube::as_master(&desired.revision, &secrets_of(&desired)?.keys)?;
         let witness = Witness::new(root, &desired);
         let revisions = Revisions::new(root, desired, sessions);
-        Ok(Self { root: root.clone(), kube, witness, revisions, turns: Semaphore::new(JOINS_AT_ONCE) })
+        Ok(Self {
+            root: root.clone(),
+            kube,
+            witness,
+            revisions,
+            turns: Semaphore::new(JOINS_AT_ONCE),
+            shown: Shown::default(),
+            stock: Stock::default(),
+        })
     }
 
     /// Returns the worker's revision, for its passwords and labels, and the one for its keys: never one from before
@@ -121,11 +133,13 @@ impl Admission {
         };
         let nova = access.cloud.as_ref().filter(|_| spec.cloud == Cloud::OpenStack);
         if spec.cloud == Cloud::OpenStack {
-            let own_trouble =
-                |error: Error| Error { kind: crate::base::Kind::Transient, ..error.context("it cannot ask Nova") };
-            let server =
-                access.required_cloud().map_err(own_trouble)?.server(instance_id).await.map_err(own_trouble)?;
-            check_server(server.as_ref(), &spec.name, group_name, &request)?;
+            let server = match self.shown.take(instance_id) {
+                None => {
+                    access.required_cloud().map_err(novas_trouble)?.server(instance_id).await.map_err(novas_trouble)?
+                }
+                shown => shown,
+            };
+            check_server(server.as_ref(), &spec.name, group_name, instance_id, &request.addresses)?;
             registration.provider_id = Some(format!("openstack:///{instance_id}"));
             registration.zone = server.and_then(|server| server.zone);
         }
@@ -202,7 +216,12 @@ pub(crate) fn identify(desired: &Desired, group: &str, token: &Secret, pass: &st
     Some(caller).filter(|caller| is_for_workers && (has_token || caller.pass.is_some())).ok_or_else(wrong_token)
 }
 
-fn wrong_token() -> Error {
+/// To the worker it is something to wait out.
+pub(super) fn novas_trouble(error: Error) -> Error {
+    Error { kind: crate::base::Kind::Transient, ..error.context("it cannot ask Nova") }
+}
+
+pub(super) fn wrong_token() -> Error {
     Error::permanent("the join token is refused: it is not that of a published group of workers, or has been rotated")
         .fix(format!("publish the group; if this machine predates a rotation, {RENEW}"))
 }
@@ -247,12 +266,11 @@ fn check_request(spec: &Cluster, source: IpAddr, request: &JoinRequest) -> Resul
             || spec.network.services.iter().any(|range| range.contains(address))
             || (spec.cloud == Cloud::None && *address != source && is_spoken_for(address))
     };
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-';
     let same_family = request.addresses.iter().filter(|address| address.is_ipv4() == source.is_ipv4());
     if !spec::is_label(&request.name) || RESERVED_NAMES.contains(&request.name.as_str()) {
         Err(Error::invalid(format!("{:.80?} cannot be a node's name", request.name))
             .fix("rename the machine, or use --node-name"))
-    } else if !(1..=64).contains(&request.instance_id.len()) || !request.instance_id.chars().all(is_plain) {
+    } else if !is_instance_id(&request.instance_id) {
         Err(Error::invalid("the instance id is malformed"))
     } else if request.addresses.len() > 2 || !same_family.eq([&source]) {
         Err(Error::permanent(format!("the request comes from {source}, which is not the node's address"))
@@ -265,8 +283,17 @@ fn check_request(spec: &Cluster, source: IpAddr, request: &JoinRequest) -> Resul
     }
 }
 
-fn check_server(server: Option<&Server>, cluster: &str, group: &str, request: &JoinRequest) -> Result<()> {
-    let id = &request.instance_id;
+pub(super) fn is_instance_id(text: &str) -> bool {
+    (1..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+}
+
+pub(super) fn check_server(
+    server: Option<&Server>,
+    cluster: &str,
+    group: &str,
+    id: &str,
+    addresses: &[IpAddr],
+) -> Result<()> {
     let server = server.ok_or_else(|| {
         Error::permanent(format!("Nova knows no server {id}"))
             .fix("boot workers in the project that the masters' credentials are for")
@@ -277,7 +304,7 @@ fn check_server(server: Option<&Server>, cluster: &str, group: &str, request: &J
                 .fix(format!("openstack server set --property {tag}={wanted} {id}")));
         }
     }
-    match request.addresses.iter().find(|address| !server.addresses.iter().any(|known| known.ip == **address)) {
+    match addresses.iter().find(|address| !server.addresses.iter().any(|known| known.ip == **address)) {
         Some(address) => Err(Error::permanent(format!("Nova does not list {address} for the server {id}"))
             .fix("set network.nodes to the range of the servers' fixed addresses")),
         None => Ok(()),

@@ -1,6 +1,8 @@
-//! Who may read the store through a master, who becomes a node, and on which revision.
+//! Who may read the store and assets through a master, who becomes a node, and on which revision.
 
 pub(crate) mod decision;
+mod machines;
 mod revisions;
+mod stock;
 
 pub use decision::Admission;

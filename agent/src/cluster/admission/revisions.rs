@@ -33,6 +33,10 @@ impl Revisions {
         Self { root: root.clone(), sessions: sessions.clone(), own, newest, others: Mutex::default() }
     }
 
+    pub fn own(&self) -> &Desired {
+        &self.own
+    }
+
     /// This master's own way to the cloud and the store: that of a revision still on trial may be broken.
     pub fn access(&self) -> Result<Access> {
         Access::under(&self.own, None, &self.sessions)

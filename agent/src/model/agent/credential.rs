@@ -5,6 +5,7 @@
 //! will not do, since the controller manager signs requests with it.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::Path;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
@@ -25,6 +26,10 @@ use crate::platform::pki::{Authority, CaName, Issued, Profile, Validity};
 pub const SERVER_NAME: &str = "keelson";
 const OPERATORS: &str = "keelson operators";
 const MASTERS: &str = "keelson masters";
+/// In a ticket, where a credential has its role. It is no [`Role`], so a ticket makes nobody a [`Caller`].
+const PEER: &str = "peer";
+/// For so long a machine that has just been retired can still fetch from workers.
+const TICKET_LIFETIME: Duration = Duration::from_mins(5);
 const SIZE_LIMIT: usize = 64 << 10;
 const NOTICE: Duration = Duration::from_hours(7 * 24);
 const CLUSTER_LINE: &str = "# cluster: ";
@@ -186,6 +191,19 @@ pub fn masters_server(keys: &ControlPlaneKeys) -> Result<Issued> {
     authority(MASTERS, keys.gossip_authorities.first())?.issue(&profile, Duration::MAX, &[])
 }
 
+/// A master's word to workers that they may send assets to whoever holds it.
+pub fn peers_ticket(keys: &ControlPlaneKeys, holder: IpAddr) -> Result<Issued> {
+    let profile = Profile::client(CaName::Cluster, &holder.to_string(), Some(PEER));
+    authority(MASTERS, keys.gossip_authorities.first())?.issue(&profile, TICKET_LIFETIME, &[])
+}
+
+/// Whoever has signed it.
+pub fn is_peers_ticket(certificate: &[u8]) -> bool {
+    x509_parser::parse_x509_certificate(certificate).is_ok_and(|(_, certificate)| {
+        certificate.subject().iter_organization().next().and_then(|part| part.as_str().ok()) == Some(PEER)
+    })
+}
+
 pub fn operators_anchors(revision: &Revision) -> Result<Vec<String>> {
     anchors(OPERATORS, &revision.signers)
 }
@@ -232,6 +250,16 @@ mod tests {
         assert_eq!(caller(alice(&other).own), None);
         assert_eq!(caller(own.control_plane.master_certificate("alice").unwrap()), None);
         assert_eq!(caller(Credential::of_master("own", &own.control_plane, "alice").unwrap().own), None);
+    }
+
+    #[test]
+    fn a_ticket_is_no_credential_and_a_credential_no_ticket() {
+        let secrets = ClusterSecrets::generate("own").unwrap().0;
+        let ticket = peers_ticket(&secrets.control_plane, [10, 0, 0, 1].into()).unwrap();
+        let [ticket, credential] =
+            [ticket, alice(&secrets).own].map(|it| CertificateDer::from_pem_slice(it.certificate.as_bytes()).unwrap());
+        assert!(is_peers_ticket(&ticket) && Caller::of(&ticket).is_err());
+        assert!(!is_peers_ticket(&credential));
     }
 
     #[test]

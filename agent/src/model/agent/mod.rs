@@ -7,5 +7,8 @@
 mod credential;
 mod protocol;
 
-pub use credential::{Caller, Credential, Role, SERVER_NAME, masters_anchors, masters_server, operators_anchors};
+pub use credential::{
+    Caller, Credential, Role, SERVER_NAME, is_peers_ticket, masters_anchors, masters_server, operators_anchors,
+    peers_ticket,
+};
 pub use protocol::*;

@@ -88,6 +88,13 @@ impl Session {
         Some(listed.servers.values().cloned().collect())
     }
 
+    /// One of [`Self::listed_servers`].
+    pub fn listed_server(&self, cluster: &str, id: &str, max_age: Duration) -> Option<Server> {
+        let last = self.listing().last();
+        let listed = last.as_ref().filter(|listed| listed.cluster == cluster && listed.asked.elapsed() < max_age)?;
+        listed.servers.get(id).cloned()
+    }
+
     /// The floating IPs that these servers have now. Nova is asked only if Neutron does not tell.
     pub async fn floating_addresses(&self, servers: &[&str]) -> Result<BTreeSet<IpAddr>> {
         let of_neutron = async {

@@ -24,6 +24,7 @@ mod operators_secrets;
 mod originals;
 mod other_cnis;
 mod packages;
+mod peers;
 mod people;
 mod plans;
 mod private_cas;

@@ -224,7 +224,9 @@ impl Site {
             let has_times = name == "status.json" || name.starts_with(".keelson-");
             (path, (entry.mode, if is_issued || has_times { Vec::new() } else { entry.bytes }))
         };
-        self.tree("root").into_iter().map(comparable).collect()
+        // An archive that is kept for other nodes is a cache, which no run restores.
+        let is_cache = |path: &PathBuf| path.to_str().unwrap().contains("/.keelson-original-");
+        self.tree("root").into_iter().filter(|(path, _)| !is_cache(path)).map(comparable).collect()
     }
 
     #[track_caller]

@@ -14,7 +14,7 @@ locals {
       gossip-udp = { to = "nodes", from = "nodes", protocol = "udp", ports = [local.ports.gossip] }
       gossip-tcp = { to = "nodes", from = "nodes", protocol = "tcp", ports = [local.ports.gossip] }
       kubelet    = { to = "nodes", from = "nodes", protocol = "tcp", ports = [10250] }
-      agent      = { to = "nodes", from = "masters", protocol = "tcp", ports = [local.ports.agent] }
+      agent      = { to = "nodes", from = "nodes", protocol = "tcp", ports = [local.ports.agent] }
       api        = { to = "masters", from = "nodes", protocol = "tcp", ports = [local.ports.api] }
       join       = { to = "masters", from = "nodes", protocol = "tcp", ports = [local.ports.join] }
       etcd       = { to = "masters", from = "masters", protocol = "tcp", ports = [2379, 2380] }

@@ -53,8 +53,8 @@ run "without_a_load_balancer" {
     error_message = "Only the two APIs are open, and only to the operators."
   }
   assert {
-    condition     = openstack_networking_secgroup_rule_v2.between_nodes["agent"].port_range_min == 3991 && local.between_nodes.agent.from == "masters" && local.between_nodes.agent.to == "nodes"
-    error_message = "Only masters reach the agent of every node."
+    condition     = openstack_networking_secgroup_rule_v2.between_nodes["agent"].port_range_min == 3991 && local.between_nodes.agent.from == "nodes" && local.between_nodes.agent.to == "nodes"
+    error_message = "Nodes reach the agent of every node."
   }
   assert {
     condition     = [for rule in openstack_networking_secgroup_rule_v2.node_ports : "${rule.protocol} ${rule.port_range_min}-${rule.port_range_max} ${rule.remote_ip_prefix}"] == ["tcp 30000-32767 192.168.10.0/24", "udp 30000-32767 192.168.10.0/24"]

@@ -2,6 +2,7 @@
 //! The tests take turns, most of them with one master and one worker, and each leaves them ready.
 
 mod access;
+mod arrivals;
 mod backups;
 mod broken;
 mod credentials;

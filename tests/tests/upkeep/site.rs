@@ -23,10 +23,22 @@ pub struct Site {
     pub lab: Lab,
     state: String,
     agent: String,
+    /// The URL of the operator's folder `served`.
+    pub served: String,
 }
 
 impl Site {
     pub fn boot(members: &[&str], workers: usize, settings: Value) -> Self {
+        let site = Self::switched_off(members, workers, settings);
+        for (member, master) in members.iter().zip(&site.masters) {
+            site.power_on(master, &["--group", "masters", "--etcd-member", member]);
+        }
+        site.workers.iter().for_each(|worker| site.power_on(worker, &["--group", "workers"]));
+        site.wait_until_ready();
+        site
+    }
+
+    pub fn switched_off(members: &[&str], workers: usize, settings: Value) -> Self {
         let lab = Lab::start();
         let operator = Operator::new(&lab);
         let assets = lab.serve(&Lab::assets());
@@ -48,6 +60,7 @@ impl Site {
             lab,
             state: format!("{served}/state"),
             agent: format!("{served}/keelson"),
+            served,
         };
         let login = |password: &str| json!({"username": "me", "password": password});
         let registries = json!({"a.example": login(REGISTRY_PASSWORD), "b.example": login(LEAKED_PASSWORD)});
@@ -59,12 +72,6 @@ impl Site {
             json!({"etcd": {"members": members, "device": "/dev/vdb"}, "gossip": {"seeds": seeds}, "updates": {"start": "manual"}}),
         );
         site.publish(settings);
-
-        for (member, master) in members.iter().zip(&site.masters) {
-            site.power_on(master, &["--group", "masters", "--etcd-member", member]);
-        }
-        site.workers.iter().for_each(|worker| site.power_on(worker, &["--group", "workers"]));
-        site.wait_until_ready();
         site
     }
 

@@ -224,7 +224,12 @@ pub struct Answer {
 
 /// What the command logs is passed on as it comes.
 pub async fn ask(client: &Client, node: &str, request: Request) -> Result<Answer> {
-    listen(client, node, request, |line| _ = writeln!(progress::Stderr, "{}", for_operator(line, node))).await
+    listen(client, node, request, |line| pass_on(line, node)).await
+}
+
+/// Prints a line that a node has logged.
+pub fn pass_on(line: &str, node: &str) {
+    _ = writeln!(progress::Stderr, "{}", for_operator(line, node));
 }
 
 pub async fn listen(client: &Client, node: &str, request: Request, mut log: impl FnMut(&str)) -> Result<Answer> {

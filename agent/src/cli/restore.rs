@@ -111,7 +111,7 @@ pub async fn remotely(args: Args, output: Output) -> Result<()> {
         if is_same && !args.dry_run {
             tracing::info!("{what}; this reports that restore, and starts no other");
             let request = agent::Request { id: earlier.id, json: true, order: Order::Resume { job: Job::Restore } };
-            follow(&client, node, request, output).await?;
+            follow(&client, node, request, &[], output).await?;
             let past = Error::permanent("that restore ended over an hour ago, and nothing was restored now");
             return if earlier.old { Err(past.fix("to restore once more, run the command again")) } else { Ok(()) };
         } else if earlier.running {
@@ -123,8 +123,13 @@ pub async fn remotely(args: Args, output: Output) -> Result<()> {
     let node = master_for(&args, &health, &client)?;
     let mut plan =
         json!({"dryRun": true, "from": format!("the file {}", restore.typed), "age": AGE_OF_A_FILE, "backup": null});
+    let mut told = Vec::new();
     if file.is_none() {
-        let asking = remote::ask(&client, node, remote::request(Order::Restore(restore.clone()), Output::Json));
+        let asking =
+            remote::listen(&client, node, remote::request(Order::Restore(restore.clone()), Output::Json), |line| {
+                remote::pass_on(line, node);
+                told.push(line.to_owned());
+            });
         plan = during(format!("checking the restore on {node}"), asking).await?.result(output)?;
     }
     if restore.source == Source::Volume {
@@ -139,7 +144,7 @@ pub async fn remotely(args: Args, output: Output) -> Result<()> {
     if let Some(file) = file {
         during(format!("sending {} to {node}", file.display()), client.send_snapshot(node, request.id, file)).await?;
     }
-    follow(&client, node, request, output).await
+    follow(&client, node, request, &told, output).await
 }
 
 /// A master that runs and has not answered may be in the middle of a restore.
@@ -180,9 +185,15 @@ fn master_for<'a>(args: &'a Args, health: &'a Health, client: &Client) -> Result
     }
 }
 
-async fn follow(client: &Client, node: &str, request: agent::Request, output: Output) -> Result<()> {
+/// `told` are the lines of the dry run, whose checks the restore makes again.
+async fn follow(client: &Client, node: &str, request: agent::Request, told: &[String], output: Output) -> Result<()> {
     let acknowledgement = agent::Request { id: request.id, json: false, order: Order::Acknowledge };
-    let answer = during(format!("restoring etcd on {node}"), remote::ask(client, node, request)).await?;
+    let asking = remote::listen(client, node, request, |line| {
+        if !told.iter().any(|told| told == line) {
+            remote::pass_on(line, node);
+        }
+    });
+    let answer = during(format!("restoring etcd on {node}"), asking).await?;
     let outcome = answer.result(output).and_then(|mut result| {
         result["node"] = node.into();
         print(&result, output)

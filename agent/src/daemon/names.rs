@@ -10,6 +10,7 @@ use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::base::{Error, Result};
+use crate::cluster::health::GossipSummary;
 use crate::cluster::leaving::{self, Tie};
 use crate::cluster::{etcd, floating_ip};
 use crate::model::join::hint;
@@ -52,7 +53,7 @@ impl Gossiper {
         let outcome = running.await;
         self.stop().await;
         // `status` must not go on showing what gossip last knew.
-        let _ = root.remove(Members::PATH);
+        let _ = root.remove(Members::PATH).and(root.remove(GossipSummary::PATH));
         outcome
     }
 
@@ -168,22 +169,32 @@ pub(super) async fn publish(root: &Root, known: &Known, keys: &ControlPlaneKeys,
 /// Keeps the members for `keelson members`, and the masters for the API proxy.
 pub(super) async fn follow(root: &Root, gossip: Gossip) -> Result<Infallible> {
     let (trouble, mut views) = (Trouble::new(root, "noting the masters"), gossip.watch());
+    let (mut summary, mut addresses, mut saved, mut has_changed) = (GossipSummary::default(), Vec::new(), None, true);
     loop {
-        let view = views.borrow_and_update().clone();
-        let member = |member: &keelson_gossip::Member| Member {
-            name: member.name.clone(),
-            address: member.address.ip(),
-            role: member.role.clone(),
-            state: member.state.as_str().into(),
-        };
+        let mut members = Ok(());
+        // The members are gone through only then, so that a node at rest does no more in a large cluster.
+        if has_changed || saved.is_none() || saved != Members::stamp(root) {
+            let view = views.borrow_and_update().clone();
+            let member = |member: &keelson_gossip::Member| Member {
+                name: member.name.clone(),
+                address: member.address.ip(),
+                role: member.role.clone(),
+                state: member.state.as_str().into(),
+            };
+            members = Members { members: view.members.iter().map(member).collect() }.save(root);
+            (saved, addresses) = (Members::stamp(root).filter(|_| members.is_ok()), live_masters(&view));
+            summary.peers.clear();
+            view.members.iter().for_each(|it| *summary.peers.entry(it.state.as_str().into()).or_default() += 1);
+        }
         let stats = gossip.stats();
-        let (problems, dropped) = (stats.problems.iter().map(ToString::to_string).collect(), stats.dropped.total());
-        let members = Members { members: view.members.iter().map(member).collect(), problems, dropped };
-        let addresses = live_masters(&view);
+        summary.problems = stats.problems.iter().map(ToString::to_string).collect();
+        summary.dropped = stats.dropped.total();
         // Cut off from them all, a node keeps the masters it last knew.
-        let masters = if addresses.is_empty() { Ok(()) } else { Masters { addresses }.save(root) };
-        trouble.set(members.save(root).and(masters).err().as_ref());
-        if let Ok(change) = timeout(PROBLEM_INTERVAL, views.changed()).await {
+        let masters = if addresses.is_empty() { Ok(()) } else { Masters { addresses: addresses.clone() }.save(root) };
+        trouble.set(members.and(summary.save(root)).and(masters).err().as_ref());
+        let change = timeout(PROBLEM_INTERVAL, views.changed()).await;
+        has_changed = change.is_ok();
+        if let Ok(change) = change {
             change.map_err(|_| Error::transient("gossip has stopped"))?;
             sleep(BURST).await;
         }

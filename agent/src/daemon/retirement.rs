@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::base::{Error, timestamp};
+use crate::cluster::health::GossipSummary;
 use crate::cluster::retired::Mark;
-use crate::node::{State, Status, Troubles};
+use crate::node::{Drift, Members, State, Status, Troubles, Vitals};
 use crate::platform::host::{Root, Saved, systemd};
 use crate::tasks::converge::tell_the_machine;
 use crate::tasks::reset;
@@ -32,7 +33,7 @@ pub(super) async fn watch(root: &Root) -> Infallible {
 
 /// In place of every duty.
 pub(super) async fn rest(root: &Root, mark: &Mark) -> Infallible {
-    for stale in [Troubles::PATH, crate::node::Members::PATH, crate::node::Vitals::PATH, crate::node::Drift::PATH] {
+    for stale in [Troubles::PATH, Members::PATH, GossipSummary::PATH, Vitals::PATH, Drift::PATH] {
         let _ = root.remove(stale);
     }
     wipe(root, mark).await;

@@ -177,9 +177,7 @@ impl Desired {
 
     /// The value that cluster.yaml gives a flag of a program on this node.
     pub fn flag(&self, component: ComponentName, name: &str) -> Option<&str> {
-        let mut layers =
-            self.group().ok().map(|group| &group.components).into_iter().chain([&self.revision.spec.components]);
-        layers.find_map(|layer| layer.get(&component)?.flags.get(name))?.as_deref()
+        self.revision.spec.flag(self.group().ok(), component, name)
     }
 
     /// Where keelson mounts this node's volumes.

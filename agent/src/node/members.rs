@@ -1,18 +1,24 @@
 //! The daemon's view of gossip, kept where `keelson members` can read it.
 
 use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::platform::host::{Care, Saved};
+use crate::platform::host::{Care, Root, Saved};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Members {
     pub members: Vec<Member>,
-    /// What gossip finds wrong, such as a port on which no peer answers.
-    pub problems: Vec<String>,
-    /// Refused packets since gossip started.
-    pub dropped: u64,
+}
+
+impl Members {
+    /// Tells one writing of the file from another.
+    pub fn stamp(root: &Root) -> Option<(u64, SystemTime)> {
+        let file = std::fs::metadata(root.follow(Self::PATH)).ok()?;
+        Some((file.ino(), file.modified().ok()?))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

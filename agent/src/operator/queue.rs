@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::watcher::{POLL, Watcher, lines_of};
+use super::watcher::{Watcher, lines_of};
 use crate::base::{Code, Error, Result, text};
 use crate::cluster::rollout::{Failure, Job, Kind, NodeState, Request, Row, State, View, Waivers};
 
@@ -109,7 +109,7 @@ impl Asked {
                     .fix("the queue goes on; `keelson rollout` shows it")
                     .code(Code::Timeout));
             }
-            sleep(POLL).await;
+            watcher.pause().await;
         }
         Ok(())
     }

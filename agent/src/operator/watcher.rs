@@ -9,6 +9,7 @@ use super::context::Operator;
 use super::publishing::Answer;
 use super::{addon_news, api};
 use crate::base::{Code, Error, Result};
+use crate::cluster::nodes::listing_pause;
 use crate::cluster::rollout::{self, Command, NodeState, Request, State, View, Waivers};
 use crate::model::state::Pointer;
 use crate::platform::kube::Kube;
@@ -138,6 +139,17 @@ impl<'a> Watcher<'a> {
         self.forget_if_failed(view)
     }
 
+    /// Until the next look. A large cluster gets fewer, but one as soon as no more turns are taken.
+    pub(super) async fn pause(&self) {
+        let next = Instant::now() + listing_pause(self.last_view.as_ref().map_or(0, |view| view.nodes.len()));
+        sleep(POLL).await;
+        while let Some(kube) = self.kube.as_ref().filter(|_| Instant::now() < next)
+            && View::is_rolling(kube).await == Ok(true)
+        {
+            sleep(POLL).await;
+        }
+    }
+
     /// Asks briefly which revision has settled.
     pub async fn ask(&mut self) -> Result<Answer> {
         match timeout(QUESTION_LIMIT, async { rollout::settled_on_board(&self.kube().await?).await }).await {
@@ -218,7 +230,7 @@ impl<'a> Watcher<'a> {
                     *waits_for = error;
                 }
             }
-            sleep(POLL).await;
+            self.pause().await;
         }
     }
 

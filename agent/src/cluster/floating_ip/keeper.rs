@@ -38,6 +38,7 @@ pub async fn keep(
         return std::future::pending().await;
     };
     let (own, etcd) = (known.identity.address(), Etcd::local(&known.desired)?);
+    let certificate = keys.master_certificate("keelson")?;
     let mut keeper = Keeper { known, cloud, address, own_port: None, held_by: None, found: None };
     let reading = Trouble::new(root, format!("the floating IP {address} stays where it is")).after(FAILURES_TO_TELL);
     let taking = Trouble::new(root, format!("this master cannot take the floating IP {address}"));
@@ -64,8 +65,8 @@ pub async fn keep(
             }
             Step::Probe(holder) => {
                 let (at, revision) = (SocketAddr::new(holder, spec.ports.api), &known.desired.revision);
-                let api =
-                    Kube::at(&[at], &spec.api_name(), &revision.cas.cluster, &keys.master_certificate("keelson")?)?;
+                // A new connection each time: one from before the holder restarted would fail though it serves.
+                let api = Kube::at(&[at], &spec.api_name(), &revision.cas.cluster, &certificate)?;
                 let is_ready = api.is_ready_within(PROBE_LIMIT).await.is_ok();
                 rules.probed(began.elapsed(), is_ready);
             }

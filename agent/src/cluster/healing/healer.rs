@@ -48,7 +48,7 @@ struct Healer<'a> {
 impl Healer<'_> {
     async fn round(&mut self) -> Result<()> {
         // The ledger first: the write then fails if any master has acted since the Nodes were read.
-        let (before, version) = Ledger::read(self.kube).await?;
+        let (before, map) = Ledger::read(self.kube).await?;
         let (states, servers) = self.survey().await?;
         let (mut ledger, mut chosen) = (before.clone(), None);
         for name in self.rules.look(self.began.elapsed(), &states, &mut ledger) {
@@ -61,7 +61,7 @@ impl Healer<'_> {
         if ledger == before {
             return Ok(());
         }
-        ledger.replace(self.kube, version.as_ref()).await?;
+        ledger.replace(self.kube, &map).await?;
 
         if let Some((count, name, server)) = chosen {
             let which = format!("reboot {count} of {}", self.most);

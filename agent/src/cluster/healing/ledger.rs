@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::base::{Document, Error, Result};
-use crate::platform::kube::Kube;
+use crate::platform::kube::{ConfigMap, Kube};
 
-const MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 const NAME: &str = "keelson-healing";
 const KEY: &str = "healing.json";
 
@@ -33,24 +32,22 @@ pub(super) struct Entry {
 impl Document for Ledger {}
 
 impl Ledger {
-    /// With the ConfigMap's version, if there is one.
-    pub(crate) async fn read(kube: &Kube) -> Result<(Self, Option<Value>)> {
-        let Some(map) = kube.get(&format!("{MAPS}/{NAME}")).await? else { return Ok((Self::default(), None)) };
-        let text = map["data"][KEY].as_str().unwrap_or_default();
-        let ledger = Self::from_json(text.as_bytes(), format_args!("the ConfigMap {NAME}")).map_err(|error| {
-            error.fix(format!("run `kubectl -n kube-system delete configmap {NAME}`, which forgets past reboots"))
-        })?;
-        Ok((ledger, Some(map["metadata"]["resourceVersion"].clone())))
+    /// With the ConfigMap that it is from.
+    pub(crate) async fn read(kube: &Kube) -> Result<(Self, ConfigMap)> {
+        let map = ConfigMap::read(kube, NAME).await?;
+        if !map.exists() {
+            return Ok((Self::default(), map));
+        }
+        let ledger =
+            Self::from_json(map.text(KEY).as_bytes(), format_args!("the ConfigMap {NAME}")).map_err(|error| {
+                error.fix(format!("run `kubectl -n kube-system delete configmap {NAME}`, which forgets past reboots"))
+            })?;
+        Ok((ledger, map))
     }
 
     /// Fails if another master has written it since.
-    pub(super) async fn replace(&self, kube: &Kube, version: Option<&Value>) -> Result<()> {
-        let data = json!({KEY: String::from_utf8_lossy(&self.to_json()?)});
-        let map = json!({"metadata": {"name": NAME, "resourceVersion": version}, "data": data});
-        match version {
-            Some(_) => kube.merge(&format!("{MAPS}/{NAME}"), &map).await,
-            None => kube.create(MAPS, &map).await,
-        }
+    pub(super) async fn replace(&self, kube: &Kube, map: &ConfigMap) -> Result<()> {
+        map.swap(kube, json!({KEY: String::from_utf8_lossy(&self.to_json()?)})).await
     }
 
     /// For `health`: each with its node, if it is about one.

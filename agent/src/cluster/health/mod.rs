@@ -7,6 +7,7 @@
 //! `census` and `rules` do no I/O.
 
 mod census;
+mod gossip_summary;
 mod keys;
 mod report;
 mod rules;
@@ -15,6 +16,7 @@ mod survey;
 mod view;
 mod workloads;
 
+pub use gossip_summary::GossipSummary;
 pub use keys::{Key, Rotation};
 pub use report::{Expiry, Member, Report, Unacknowledged};
 pub use rules::for_operator;

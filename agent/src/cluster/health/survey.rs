@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, PoisonError};
+use std::time::{Duration, SystemTime};
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use reqwest::Method;
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
@@ -22,7 +22,7 @@ use crate::cluster::healing::Ledger;
 use crate::cluster::rollout::View;
 use crate::cluster::{nodes, retired};
 use crate::model::agent::REPORT;
-use crate::model::spec::{Cloud, Cluster, Cni};
+use crate::model::spec::{Cloud, Cluster, Cni, Role};
 use crate::model::state::ControlPlaneKeys;
 use crate::node::{Agent, Agents, Known, Member, Members, Sessions};
 use crate::platform::host::{Root, Saved};
@@ -32,8 +32,12 @@ use crate::platform::openstack::{AT_REST, Server, Session};
 use crate::platform::store::Store;
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+/// One master makes every handshake and reads every Node, so the last answer of a large cluster comes later.
+const PATIENCE_PER_NODE: Duration = Duration::from_millis(1);
 /// A node's report is a few kilobytes.
 const REPORT_LIMIT: usize = 256 << 10;
+
+type Stamped = ((u64, SystemTime), Arc<[Member]>);
 
 /// A master's means to look at its cluster.
 pub struct Surveyor {
@@ -45,6 +49,8 @@ pub struct Surveyor {
     store: Option<Arc<dyn Store>>,
     /// With when that survey began, and how old it let Nova's listing be.
     last: Mutex<Option<(Instant, Duration, Health)>>,
+    /// Gossip's members as they were last read, since a scraper has the master look up each node in turn.
+    members: std::sync::Mutex<Option<Stamped>>,
 }
 
 impl Surveyor {
@@ -59,12 +65,18 @@ impl Surveyor {
             cloud: cloud.filter(|_| known.desired.revision.spec.cloud == Cloud::OpenStack),
             store,
             last: Mutex::default(),
+            members: Default::default(),
         })
     }
 
     /// Never from before the call. Callers that wait together share one survey.
     pub async fn health(&self) -> Health {
         self.health_with(FRESH).await
+    }
+
+    /// With `only`, just the masters and those nodes are read, asked and judged. It must name the masters too.
+    pub async fn health_of(&self, only: Option<&BTreeSet<String>>) -> Health {
+        Box::pin(self.survey(FRESH, only)).await
     }
 
     /// For a scraper, which asks all day: it takes the listing that this master has of Nova anyway.
@@ -77,7 +89,7 @@ impl Surveyor {
         let mut last = self.last.lock().await;
         match last.as_ref().filter(|(began, age, _)| *began >= asked && *age <= max_age) {
             Some((.., health)) => health.clone(),
-            None => last.insert((Instant::now(), max_age, Box::pin(self.survey(max_age)).await)).2.clone(),
+            None => last.insert((Instant::now(), max_age, Box::pin(self.survey(max_age, None)).await)).2.clone(),
         }
     }
 
@@ -87,15 +99,17 @@ impl Surveyor {
     }
 
     async fn machines_with(&self, max_age: Duration) -> Vec<(String, Option<Agent>)> {
-        let (nodes, servers) = tokio::join!(within(nodes::list(&self.kube)), self.servers(max_age));
+        let (nodes, servers) = tokio::join!(limited(self.patience(), nodes::list(&self.kube)), self.servers(max_age));
         let machines = self.census(&self.gossip().unwrap_or_default(), nodes.as_deref().ok(), &servers);
         machines.into_iter().map(|machine| (machine.name.clone(), machine.agent())).collect()
     }
 
     pub async fn find(&self, name: &str) -> Result<Agent> {
-        let gossiping = self.census(&self.gossip().unwrap_or_default(), Some(&[]), &None);
-        if let Some(agent) = gossiping.iter().filter(|machine| machine.name == name).find_map(Machine::agent) {
-            return Ok(agent);
+        let (identity, members) = (&self.known.identity, self.gossip().unwrap_or_default());
+        if let Some(member) = members.iter().rfind(|member| member.name == name && member.is_live()) {
+            return Ok(Agent { address: member.address, is_master: member.role == Role::ControlPlane.as_str() });
+        } else if name == identity.name {
+            return Ok(Agent { address: identity.address(), is_master: true });
         }
         let machines = self.machines_with(FRESH).await;
         machines.iter().filter(|(known, _)| known == name).find_map(|(_, agent)| *agent).ok_or_else(|| {
@@ -106,19 +120,25 @@ impl Surveyor {
         })
     }
 
-    async fn survey(&self, max_age: Duration) -> Health {
-        let gossip = self.gossip();
+    async fn survey(&self, max_age: Duration, only: Option<&BTreeSet<String>>) -> Health {
+        let (gossip, patience) = (self.gossip(), self.patience());
         let members = gossip.as_deref().unwrap_or_default();
+        let census = |nodes: Option<&[nodes::ListedNode]>, servers: &Option<Result<Vec<Server>>>| {
+            let mut machines = self.census(members, nodes, servers);
+            let is_asked = |it: &Machine| it.is_master || only.is_none_or(|only| only.contains(&it.name));
+            machines.retain(is_asked);
+            machines
+        };
         // Those that gossip has are asked without waiting for Kubernetes, which may be down.
-        let gossiping = BTreeSet::from_iter(self.census(members, Some(&[]), &None).iter().filter_map(Machine::agent));
+        let gossiping = BTreeSet::from_iter(census(Some(&[]), &None).iter().filter_map(Machine::agent));
         let others = async {
-            let (kubernetes, servers) = tokio::join!(self.kubernetes(), self.servers(max_age));
-            let machines = self.census(members, kubernetes.as_ref().ok().map(|it| it.nodes.as_slice()), &servers);
+            let (kubernetes, servers) = tokio::join!(self.kubernetes(only), self.servers(max_age));
+            let machines = census(kubernetes.as_ref().ok().map(|it| it.nodes.as_slice()), &servers);
             let unasked = machines.iter().filter_map(Machine::agent).filter(|agent| !gossiping.contains(agent));
             let (reports, consoles, cuts) = tokio::join!(
                 self.reports(unasked.collect()),
                 consoles(self.cloud.as_ref(), &machines),
-                join_all(Vec::from_iter(machines.iter().map(|machine| self.is_tunnel_cut(machine))))
+                join_all(Vec::from_iter(machines.iter().map(|machine| self.is_tunnel_cut(machine, patience))))
             );
             (kubernetes, servers, machines, reports, consoles.into_iter().zip(cuts))
         };
@@ -193,8 +213,17 @@ impl Surveyor {
         &self.known.desired.revision.spec
     }
 
-    fn gossip(&self) -> Option<Vec<Member>> {
-        Members::peek(&self.root).map(|gossip| gossip.members)
+    fn gossip(&self) -> Option<Arc<[Member]>> {
+        let (stamp, mut last) =
+            (Members::stamp(&self.root)?, self.members.lock().unwrap_or_else(PoisonError::into_inner));
+        if last.as_ref().is_none_or(|(known, _)| *known != stamp) {
+            *last = Members::peek(&self.root).map(|gossip| (stamp, gossip.members.into()));
+        }
+        last.as_ref().map(|(_, members)| members.clone())
+    }
+
+    fn patience(&self) -> Duration {
+        PATIENCE + PATIENCE_PER_NODE * self.gossip().map_or(0, |members| members.len() as u32)
     }
 
     async fn servers(&self, max_age: Duration) -> Option<Result<Vec<Server>>> {
@@ -212,15 +241,20 @@ impl Surveyor {
         census(self.spec(), Some(own), gossip, nodes, servers.unwrap_or_default())
     }
 
-    async fn kubernetes(&self) -> Result<Kubernetes> {
+    async fn kubernetes(&self, only: Option<&BTreeSet<String>>) -> Result<Kubernetes> {
         let kube = &self.kube;
+        let read_nodes = async || {
+            let Some(names) = only else { return nodes::list(kube).await };
+            let found = try_join_all(Vec::from_iter(names.iter().map(|name| nodes::get(kube, name)))).await?;
+            Ok(found.into_iter().flatten().collect())
+        };
         let ask = async || {
-            let (nodes, rollout, workloads, own_addons) =
-                tokio::try_join!(nodes::list(kube), View::read(kube), workloads::list(kube), OwnAddons::read(kube))?;
+            let ((rollout, nodes), workloads, own_addons) =
+                tokio::try_join!(View::beside(kube, read_nodes()), workloads::list(kube), OwnAddons::read(kube))?;
             Ok(Kubernetes { nodes, rollout, workloads, own_addons })
         };
         // The API server behind the proxy may have just stopped for its update.
-        within(async {
+        limited(self.patience(), async {
             match ask().await {
                 Err(_) => ask().await,
                 answer => answer,
@@ -230,7 +264,9 @@ impl Surveyor {
     }
 
     async fn reports(&self, agents: BTreeSet<Agent>) -> BTreeMap<Agent, Result<Report>> {
-        let asking = agents.into_iter().map(|agent| async move { (agent, within(self.report(agent)).await) });
+        let patience = self.patience();
+        let asking =
+            agents.into_iter().map(|agent| async move { (agent, limited(patience, self.report(agent)).await) });
         join_all(asking).await.into_iter().collect()
     }
 
@@ -242,10 +278,10 @@ impl Surveyor {
     }
 
     /// Connects to the machine's own address among the pods'. A refusal shows just as well that packets pass.
-    async fn is_tunnel_cut(&self, machine: &Machine) -> bool {
+    async fn is_tunnel_cut(&self, machine: &Machine, patience: Duration) -> bool {
         let range = machine.node.as_ref().filter(|node| node.unready.is_none()).and_then(|node| node.pod_range);
         let Some(range) = range.filter(|_| self.spec().network.cni == Cni::Vxlan) else { return false };
-        match timeout(PATIENCE, TcpStream::connect((range.network(), self.spec().ports.agent))).await {
+        match timeout(patience, TcpStream::connect((range.network(), self.spec().ports.agent))).await {
             Ok(outcome) => outcome.is_err_and(|cause| cause.kind() != ErrorKind::ConnectionRefused),
             Err(_) => true,
         }
@@ -253,6 +289,10 @@ impl Surveyor {
 }
 
 pub(super) async fn within<T>(question: impl Future<Output = Result<T>>) -> Result<T> {
-    let silence = |_| Err(Error::transient(format!("no answer in {} s", PATIENCE.as_secs())));
-    timeout(PATIENCE, question).await.unwrap_or_else(silence)
+    limited(PATIENCE, question).await
+}
+
+async fn limited<T>(patience: Duration, question: impl Future<Output = Result<T>>) -> Result<T> {
+    let silence = |_| Err(Error::transient(format!("no answer in {} s", patience.as_secs())));
+    timeout(patience, question).await.unwrap_or_else(silence)
 }

@@ -49,9 +49,14 @@ pub async fn drain(kube: &Kube, node: &NotedNode, force: bool, is_silent: bool) 
     Ok(refused.or(leaving))
 }
 
+/// Whether keelson has cordoned it.
+pub fn is_draining(node: &NotedNode) -> bool {
+    node.notes.contains_key(DRAINING)
+}
+
 /// Undoes the cordon of a drain, and no other.
 pub async fn end_drain(kube: &Kube, node: &NotedNode) -> Result<()> {
-    if !node.notes.contains_key(DRAINING) {
+    if !is_draining(node) {
         return Ok(());
     }
     let mut patch = json!({"metadata": {"annotations": {DRAINING: null, WAS_CORDONED: null}}});

@@ -1,16 +1,14 @@
 //! What Kubernetes says of how each Node is.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use super::registration::{CONTROL_PLANE, GROUP, NODES, SERVER};
+use super::notes::{self, Metadata, NotedNode};
+use super::registration::{NODES, SERVER};
 use crate::base::Result;
-use crate::platform::kube::Kube;
-
-const PAGE: u32 = 200;
+use crate::platform::kube::{Form, Kube};
 
 #[derive(Debug, Clone, Default)]
 pub struct ListedNode {
@@ -26,28 +24,26 @@ pub struct ListedNode {
     pub unready: Option<String>,
     /// Such as DiskPressure.
     pub pressures: Vec<String>,
+    pub noted: NotedNode,
 }
 
 /// Those that keelson has made.
 pub async fn list(kube: &Kube) -> Result<Vec<ListedNode>> {
-    let (mut nodes, mut next) = (Vec::new(), String::new());
-    loop {
-        let page: Page = kube.page(NODES, PAGE, &next).await?;
-        nodes.extend(page.items.into_iter().filter(|item| item.metadata.labels.contains_key(GROUP)).map(listed));
-        next = page.metadata.r#continue;
-        if next.is_empty() {
-            return Ok(nodes);
-        }
-    }
+    Ok(kube.list(NODES, Form::Whole).await?.into_iter().filter_map(listed).collect())
 }
 
-fn listed(Item { metadata, spec, status }: Item) -> ListedNode {
+pub async fn get(kube: &Kube, name: &str) -> Result<Option<ListedNode>> {
+    Ok(kube.get(&format!("{NODES}/{name}")).await?.as_ref().map(notes::read).transpose()?.and_then(listed))
+}
+
+fn listed(Item { metadata, spec, status }: Item) -> Option<ListedNode> {
+    let (server, noted) = (metadata.labels.get(SERVER).cloned(), NotedNode::of(metadata)?);
     let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
     let pressing = status.conditions.iter().filter(|it| it.r#type.ends_with("Pressure") && it.status == "True");
-    ListedNode {
-        is_master: metadata.labels.contains_key(CONTROL_PLANE),
-        server: metadata.labels.get(SERVER).cloned(),
-        name: metadata.name,
+    Some(ListedNode {
+        is_master: noted.is_master,
+        server,
+        name: noted.name.clone(),
         address: status.addresses.iter().filter(|it| it.r#type == "InternalIP").find_map(|it| it.address.parse().ok()),
         pod_range: spec.pod_range.parse().ok(),
         is_cordoned: spec.unschedulable,
@@ -58,30 +54,17 @@ fn listed(Item { metadata, spec, status }: Item) -> ListedNode {
             None => Some("its kubelet has not reported yet".into()),
         },
         pressures: pressing.map(|condition| condition.r#type.clone()).collect(),
-    }
+        noted,
+    })
 }
 
 // A whole Node is ten times as large as these parts, and a master reads every one.
-#[derive(Deserialize)]
-struct Page {
-    metadata: Metadata,
-    items: Vec<Item>,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Item {
     metadata: Metadata,
     spec: Spec,
     status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Metadata {
-    name: String,
-    labels: BTreeMap<String, String>,
-    r#continue: String,
 }
 
 #[derive(Default, Deserialize)]

@@ -6,14 +6,16 @@ mod drain;
 mod listing;
 mod marks;
 mod notes;
+mod pace;
 mod registration;
 mod roles;
 
 pub use condition::{is_master, is_ready, last_renewal, readiness, server_of_own};
-pub use drain::{drain, end_drain};
-pub use listing::{ListedNode, list};
+pub use drain::{drain, end_drain, is_draining};
+pub use listing::{ListedNode, get, list};
 pub use marks::Marker;
 pub use notes::NotedNode;
+pub use pace::listing_pause;
 pub(super) use registration::NODES;
 pub use registration::{Registration, give_up_node, has_reported_since, is_node_ready, is_registered, remove_node};
 pub use roles::{admin_group, can_revoke, check_admins, grant_roles, role_faults};

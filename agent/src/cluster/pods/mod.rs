@@ -14,6 +14,7 @@ mod firewall;
 mod host_ports;
 mod metadata;
 mod names;
+mod node;
 pub mod policy;
 mod routing;
 mod table;
@@ -24,7 +25,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use tokio::sync::watch::{Receiver, channel};
+use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::{sleep, timeout};
 
 use crate::base::Result;
@@ -33,13 +34,16 @@ use crate::model::spec::{Cluster, Cni, Firewall};
 use crate::model::state::Revision;
 use crate::node::Trouble;
 use crate::platform::host::Root;
+use crate::platform::kube::Feed;
 use crate::platform::net::Backoff;
 pub use after_reset::leave_metadata_block;
 use firewall::{Keeper, Monitor};
 pub use metadata::{block_metadata, block_metadata_early};
 pub use names::{NAMES_FOLDER, share_names};
-use table::{Claims, Table};
+use node::Node;
+use table::Table;
 use tunnel::Tunnel;
+use watch::Purpose;
 
 /// How often to check for what others may undo: a firewall that is reloaded, a network that is restarted.
 const RECHECK: Duration = Duration::from_secs(30);
@@ -50,7 +54,7 @@ const BURST: Duration = Duration::from_millis(200);
 /// Never fails: what goes wrong is reported and tried again.
 pub async fn keep(root: &Root, revision: &Revision, identity: &Identity) -> Infallible {
     let spec = &revision.spec;
-    let (sender, claims) = channel(None);
+    let nodes = Sender::default();
     if spec.network.cni == Cni::External {
         Trouble::new(root, "pod network").set(root.remove(cni::PATH).err().as_ref());
         tunnel::remove().await;
@@ -59,8 +63,8 @@ pub async fn keep(root: &Root, revision: &Revision, identity: &Identity) -> Infa
     tokio::select! {
         never = keep_firewall(root, spec) => never,
         never = host_ports::retire(root, spec) => never,
-        never = watch::follow(root, revision, sender) => never,
-        never = keep_routes(root, spec, identity, claims) => never,
+        never = watch::follow(root, revision, Purpose::Routes, super::nodes::NODES, &nodes) => never,
+        never = keep_routes(root, spec, identity, nodes.subscribe()) => never,
     }
 }
 
@@ -106,16 +110,15 @@ async fn protect(root: &Root, spec: &Cluster, keeper: &mut Keeper<'_>) -> Result
     filtered.and(routing::ensure(&blocked).await).and(resolved).and(hide_user_data(root))
 }
 
-async fn keep_routes(
-    root: &Root,
-    spec: &Cluster,
-    identity: &Identity,
-    mut claims: Receiver<Option<Claims>>,
-) -> Infallible {
+async fn keep_routes(root: &Root, spec: &Cluster, identity: &Identity, mut nodes: Receiver<Feed<Node>>) -> Infallible {
     let (trouble, mut backoff) = (Trouble::new(root, "pod network"), Backoff::new(FIRST_RETRY, RECHECK));
     let refusals = Trouble::new(root, "pod ranges");
     loop {
-        let table = claims.borrow_and_update().as_ref().map(|claims| Table::new(claims, &spec.network.pods));
+        let table = nodes
+            .borrow_and_update()
+            .objects
+            .as_ref()
+            .map(|nodes| Table::new(nodes.iter().map(|(name, node)| (name, &node.claim)), &spec.network.pods));
         let mut error = None;
         if let Some(table) = table {
             refusals.set(table.complaint().as_ref());
@@ -124,7 +127,7 @@ async fn keep_routes(
         trouble.set(error.as_ref());
         sleep(BURST).await;
         let pause = if error.is_some() { backoff.next_delay() } else { RECHECK };
-        let _ = timeout(pause, claims.changed()).await;
+        let _ = timeout(pause, nodes.changed()).await;
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) struct Claim {
 }
 
 /// By the Node's name.
-pub(super) type Claims = BTreeMap<String, Claim>;
+type Claims = BTreeMap<String, Claim>;
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Table {
@@ -31,8 +31,8 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn new(claims: &Claims, cluster: &[IpNet]) -> Self {
-        let mut oldest_first: Vec<_> = claims.iter().filter(|(_, claim)| !claim.ranges.is_empty()).collect();
+    pub fn new<'a>(claims: impl Iterator<Item = (&'a String, &'a Claim)>, cluster: &[IpNet]) -> Self {
+        let mut oldest_first: Vec<_> = claims.filter(|(_, claim)| !claim.ranges.is_empty()).collect();
         oldest_first.sort_by_key(|(_, claim)| &claim.created);
         let mut table = Self::default();
         let mut taken: BTreeMap<IpAddr, (IpNet, &str)> = BTreeMap::new();
@@ -76,7 +76,10 @@ mod tests {
         let claim = |(age, (name, text)): (usize, &(&str, &str))| {
             (name.to_string(), Claim { created: format!("{age:05}"), ranges: ranges(text), addresses: vec![] })
         };
-        Table::new(&nodes.iter().enumerate().map(claim).collect(), &ranges("10.244.0.0/16,fd00:10:244::/56"))
+        Table::new(
+            Claims::from_iter(nodes.iter().enumerate().map(claim)).iter(),
+            &ranges("10.244.0.0/16,fd00:10:244::/56"),
+        )
     }
 
     #[test]

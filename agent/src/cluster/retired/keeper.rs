@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{List, Machine};
@@ -13,11 +13,10 @@ use crate::cluster::nodes;
 use crate::model::state::ControlPlaneKeys;
 use crate::node::{Access, Trouble};
 use crate::platform::host::{Root, Saved};
-use crate::platform::kube::Kube;
+use crate::platform::kube::{ConfigMap, Kube};
 use crate::platform::store::Store;
 
 const NAME: &str = "keelson-retired";
-const MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 /// In the ConfigMap and in the store.
 const KEY: &str = "retired.json";
@@ -32,26 +31,21 @@ const FAILURES_TO_TELL: u64 = 2;
 /// The ConfigMap as it was read.
 pub(crate) struct Posted {
     pub list: List,
-    text: String,
-    version: Option<Value>,
+    map: ConfigMap,
 }
 
 impl Posted {
     pub async fn read(kube: &Kube, keys: &ControlPlaneKeys) -> Result<Self> {
-        let map = kube.get(&format!("{MAPS}/{NAME}")).await?;
-        let text = map.as_ref().and_then(|map| map["data"][KEY].as_str()).unwrap_or_default().to_owned();
-        let version = map.map(|map| map["metadata"]["resourceVersion"].clone());
-        Ok(Self { list: List::verified(text.as_bytes(), keys)?, text, version })
+        let map = ConfigMap::read(kube, NAME).await?;
+        Ok(Self { list: List::verified(map.text(KEY).as_bytes(), keys)?, map })
     }
 
     /// Fails if somebody else has written it since. It also signs anew after a rotation.
     pub async fn replace(&self, kube: &Kube, keys: &ControlPlaneKeys, list: &List) -> Result<()> {
         let text = String::from_utf8_lossy(&list.signed(keys)?).into_owned();
-        let map = json!({"metadata": {"name": NAME, "resourceVersion": self.version}, "data": {KEY: text}});
-        match self.version {
-            _ if list.machines.is_empty() || text == self.text => Ok(()),
-            Some(_) => kube.merge(&format!("{MAPS}/{NAME}"), &map).await,
-            None => kube.create(MAPS, &map).await,
+        match list.machines.is_empty() || text == self.map.text(KEY) {
+            true => Ok(()),
+            false => self.map.swap(kube, json!({KEY: text})).await,
         }
     }
 }
@@ -60,7 +54,10 @@ impl List {
     /// This master's copy, with what the API has, if that answers.
     pub async fn current(root: &Root, kube: &Kube, keys: &ControlPlaneKeys) -> Self {
         let posted = timeout(Duration::from_secs(2), Posted::read(kube, keys)).await.ok().and_then(Result::ok);
-        Self::peek(root).unwrap_or_default().with(posted.into_iter().flat_map(|posted| posted.list.machines))
+        match (Self::peek(root).unwrap_or_default(), posted) {
+            (own, Some(posted)) if posted.list != own => own.with(posted.list.machines),
+            (own, _) => own,
+        }
     }
 }
 
@@ -71,7 +68,8 @@ pub async fn keep(root: &Root, keys: &ControlPlaneKeys, access: &Access, kube: &
     let (mut stored, mut may_ask_store) = (None, Instant::now());
     loop {
         let round = async {
-            let mut list = List::load(root)?.unwrap_or_default();
+            let saved = List::load(root)?;
+            let mut list = saved.clone().unwrap_or_default();
             if let Some(store) = access.store.as_ref().filter(|store| store.is_writable())
                 && stored.as_ref() != Some(&list)
                 && Instant::now() >= may_ask_store
@@ -86,11 +84,17 @@ pub async fn keep(root: &Root, keys: &ControlPlaneKeys, access: &Access, kube: &
                     Err(_) => may_ask_store = Instant::now() + AFTER_STORE_FAILURE,
                 }
             }
-            list.save(root)?;
+            if saved.as_ref() != Some(&list) {
+                list.save(root)?;
+            }
             let posted = match Posted::read(kube, keys).await {
                 Err(error) if error.is_transient() => return Ok(()),
                 posted => posted?,
             };
+            // Merging compares each machine with each other, and at rest the copies are alike.
+            if posted.list == list {
+                return posted.replace(kube, keys, &list).await;
+            }
             let list = list.with(posted.list.machines.clone());
             list.save(root)?;
             share_with_cluster(kube, keys, &posted, &list).await

@@ -1,20 +1,19 @@
 //! The queue's whole state, in one ConfigMap. It is written by compare-and-swap, so that even two masters
 //! that both take themselves for the conductor cannot give out more turns than one would.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::messages::{Kind, Order};
+use super::messages::{Kind, Order, on_one_line};
 use super::requests::{self, Job, Request, Waivers};
 use crate::base::{Document, Result};
 use crate::model::spec::Opening;
 pub use crate::model::state::RolloutState as State;
 use crate::model::state::{Pointer, Settled, Writer, unless_damaged};
-use crate::platform::kube::Kube;
+use crate::platform::kube::{ConfigMap, Kube};
 
-pub(super) const MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 pub(super) const NAME: &str = "keelson-rollout";
 const BOARD: &str = "rollout.json";
 const COMMAND: &str = "command";
@@ -74,13 +73,44 @@ pub struct Jobs {
     pub reason: String,
 }
 
+/// What has been seen well since the queue was last empty. What never was holds no turn up.
+///
+/// Each turn writes the board several times, so the many Nodes that were well from the start go by their age.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Gate {
-    /// What has been seen well since the queue was last empty. What never was holds no turn up.
     pub sound: BTreeSet<String>,
+    /// So has every Node that was made before this time, but for those in `unsound`.
+    pub sound_before: Option<u64>,
+    pub unsound: BTreeSet<String>,
     /// In Unix seconds, as all times on the board.
     pub shut_since: Option<u64>,
+}
+
+impl Gate {
+    /// `created` is a Node's time of making, and `None` for any other subject.
+    pub(super) fn is_sound(&self, subject: &str, created: Option<u64>) -> bool {
+        self.sound.contains(subject) || (self.goes_by_age(created) && !self.unsound.contains(subject))
+    }
+
+    fn goes_by_age(&self, created: Option<u64>) -> bool {
+        created.zip(self.sound_before).is_some_and(|(created, before)| created < before)
+    }
+
+    /// `nodes` has each Node's time of making.
+    pub(super) fn take_in(&mut self, well: &[String], nodes: &HashMap<&str, u64>) {
+        if self.sound_before.is_none() {
+            self.sound_before = nodes.values().copied().max();
+            let older = nodes.iter().filter(|(_, created)| self.goes_by_age(Some(**created)));
+            self.unsound = older.map(|(name, _)| name.to_string()).collect();
+        }
+        for subject in well {
+            match self.goes_by_age(nodes.get(subject.as_str()).copied()) {
+                true => self.unsound.remove(subject),
+                false => self.sound.insert(subject.clone()),
+            };
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -254,8 +284,7 @@ impl Board {
 
 impl Command {
     pub async fn give(self, kube: &Kube) -> Result<()> {
-        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {COMMAND: self}});
-        kube.apply(&format!("{MAPS}/{NAME}"), &map).await
+        ConfigMap::apply(kube, NAME, json!({COMMAND: self})).await
     }
 }
 
@@ -265,49 +294,35 @@ pub(super) struct Posted {
     pub command: Option<Command>,
     /// In the order of their keys, which is that of their times.
     pub requests: Vec<Request>,
-    /// Also of those that cannot be read.
-    request_keys: Vec<String>,
-    version: Option<Value>,
+    map: ConfigMap,
 }
 
 impl Posted {
     pub async fn read(kube: &Kube) -> Result<Self> {
-        let Some(map) = kube.get(&format!("{MAPS}/{NAME}")).await? else {
-            return Ok(Self {
-                board: None,
-                command: None,
-                requests: Vec::new(),
-                request_keys: Vec::new(),
-                version: None,
-            });
-        };
-        let text = map["data"][BOARD].as_str().unwrap_or_default();
-        let board = unless_damaged(Board::from_json(text.as_bytes(), "the rollout's state"))?;
-        let command = serde_json::from_value(map["data"][COMMAND].clone()).ok();
-        let entries = map["data"].as_object().into_iter().flatten();
-        let asked = BTreeMap::from_iter(entries.filter(|(key, _)| key.starts_with(requests::PREFIX)));
-        let requests = asked.values().filter_map(|text| serde_json::from_str(text.as_str()?).ok()).collect();
-        let (request_keys, version) = (asked.into_keys().cloned().collect(), &map["metadata"]["resourceVersion"]);
-        Ok(Self { board, command, requests, request_keys, version: Some(version.clone()) })
+        let map = ConfigMap::read(kube, NAME).await?;
+        let board = unless_damaged(Board::from_json(map.text(BOARD).as_bytes(), "the rollout's state"))?;
+        let command = serde_json::from_value(map.text(COMMAND).into()).ok();
+        let requests = requests_in(&map).values().filter_map(|text| serde_json::from_str(text).ok()).collect();
+        Ok(Self { board, command, requests, map })
     }
 
     pub fn is_asked(&self) -> bool {
-        self.command.is_some() || !self.request_keys.is_empty()
+        self.command.is_some() || !requests_in(&self.map).is_empty()
     }
 
     /// Fails if somebody else has written it since.
     pub async fn replace(&self, kube: &Kube, board: &Board) -> Result<()> {
-        let text = String::from_utf8_lossy(&board.to_json()?).into_owned();
-        match &self.version {
-            Some(_) if self.board.as_ref() == Some(board) && !self.is_asked() => Ok(()),
-            Some(version) => {
-                let mut patch = json!({"metadata": {"resourceVersion": version}, "data": {BOARD: text, COMMAND: null}});
-                for key in &self.request_keys {
-                    patch["data"][key] = Value::Null;
-                }
-                kube.merge(&format!("{MAPS}/{NAME}"), &patch).await
-            }
-            None => kube.create(MAPS, &json!({"metadata": {"name": NAME}, "data": {BOARD: text}})).await,
+        if self.board.as_ref() == Some(board) && !self.is_asked() {
+            return Ok(());
         }
+        // With a job for each of 5,000 nodes, indented JSON would not fit into a ConfigMap.
+        let mut data = json!({BOARD: on_one_line(board)?, COMMAND: null});
+        requests_in(&self.map).into_keys().for_each(|key| data[key] = Value::Null);
+        self.map.swap(kube, data).await
     }
+}
+
+/// By key, also those that cannot be read.
+fn requests_in(map: &ConfigMap) -> BTreeMap<&str, &str> {
+    map.entries().filter(|(key, _)| key.starts_with(requests::PREFIX)).collect()
 }

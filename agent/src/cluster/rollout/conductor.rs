@@ -16,7 +16,9 @@ use super::board::{self, Board, Command, Posted, State, Turn};
 use super::findings::Findings;
 use super::messages::{Account, Kind, Note, Order};
 use super::retirement::{self, Means};
+use super::roll::Roll;
 use super::rules::{self, Seen, Situation};
+use super::scope::Scope;
 use super::settlement::{self, StoreCopy};
 use crate::base::{Error, Result, unix_seconds};
 use crate::cluster::addons::{Addons, Outcome};
@@ -73,6 +75,7 @@ pub async fn conduct(
             writer: None,
             surveyor: None,
             findings: None,
+            scope: Scope::default(),
         };
         tokio::select! {
             () = lease.until_lost() => {}
@@ -120,21 +123,23 @@ struct Conductor<'a> {
     /// Both only while turns are taken, since its connections to every node take memory.
     surveyor: Option<Surveyor>,
     findings: Option<(Instant, Findings)>,
+    scope: Scope,
 }
 
 impl Conductor<'_> {
     async fn run(mut self) -> Infallible {
         let trouble = Trouble::new(self.root, "the rollout").after(FAILURES_TO_TELL);
         let unreadable = Trouble::new(self.root, "the published revision");
+        let mut roll = Roll::default();
         loop {
-            let outcome = self.round(&unreadable).await;
+            let outcome = self.round(&mut roll, &unreadable).await;
             trouble.set(outcome.as_ref().err());
             sleep(outcome.unwrap_or(BUSY_PAUSE)).await;
         }
     }
 
     /// Returns how long to pause.
-    async fn round(&mut self, unreadable: &Trouble) -> Result<Duration> {
+    async fn round(&mut self, roll: &mut Roll, unreadable: &Trouble) -> Result<Duration> {
         let posted = Posted::read(self.kube).await?;
         let mut unread = posted.board.as_ref().and_then(|board| board.unread.clone());
         // `rollout start` right after `publish` means that revision.
@@ -164,9 +169,10 @@ impl Conductor<'_> {
             }
         }
 
-        let (nodes, voters) = tokio::try_join!(NotedNode::all(self.kube), etcd::voters(self.own))?;
-        let seen = self.look_at(&nodes, posted.board.as_ref()).await?;
-        self.mark(&nodes, posted.board.as_ref()).await?;
+        let going_on = posted.board.as_ref().filter(|board| board.target == self.target.pointer && !posted.is_asked());
+        let ((), voters) = tokio::try_join!(roll.refresh(self.kube, going_on), etcd::voters(self.own))?;
+        let seen = self.look_at(&roll.nodes, posted.board.as_ref()).await?;
+        self.mark(roll, posted.board.as_ref()).await?;
         let writer = self.writer(posted.board.as_ref()).await;
         self.read_settled(settled.as_ref()).await;
         self.findings.take_if(|(when, _)| when.elapsed() >= SURVEY_INTERVAL || posted.is_asked());
@@ -200,11 +206,17 @@ impl Conductor<'_> {
         let mut decision = rules::advance(posted.board.clone(), &situation);
         if decision.wants_findings {
             let surveyor = self.surveyor.take().map_or_else(|| self.new_surveyor(), Ok)?;
-            let findings = Findings::gather(&surveyor, self.kube, &spec.updates.workloads).await;
+            let only = self.scope.next(going_on, &roll.nodes);
+            let findings = Findings::gather(&surveyor, only.as_ref(), self.kube, &spec.updates.workloads).await;
+            self.scope.found(&findings);
             decision = rules::advance(posted.board.clone(), &Situation { findings: Some(&findings), ..situation });
             (self.surveyor, self.findings) = (Some(surveyor), Some((Instant::now(), findings)));
         }
         let board = Board { unread, ..decision.board };
+        if !roll.confirms(posted.board.as_ref(), &board) {
+            return Ok(Duration::ZERO);
+        }
+        self.scope.follow(&board);
         self.findings.take_if(|_| decision.has_ended_turn || !board.is_busy());
         self.surveyor.take_if(|_| !board.is_busy());
         // Before the board says that it is done, since a machine may be booted the moment it does.
@@ -216,7 +228,7 @@ impl Conductor<'_> {
         posted.replace(self.kube, &board).await?;
         tell(posted.board.as_ref(), &board);
 
-        for node in &nodes {
+        for node in &roll.nodes {
             let turn = board.turns.get(&node.name);
             // The masters do all of a retirement, and an older keelson would take its order for an update.
             let order = turn.map(|turn| &turn.order).filter(|order| order.kind != Kind::Retirement);
@@ -283,10 +295,10 @@ impl Conductor<'_> {
     }
 
     /// A worker may not label itself. A node gets the target's labels and taints once it is well on it.
-    async fn mark(&self, nodes: &[NotedNode], board: Option<&Board>) -> Result<()> {
+    async fn mark(&self, roll: &Roll, board: Option<&Board>) -> Result<()> {
         let marker = Marker::new(self.own.keys());
         let has_target = |account: Account| account.is_settled && account.sequence == self.target.pointer.sequence;
-        for node in nodes.iter().filter(|node| Account::on(node).is_some_and(has_target)) {
+        for node in Vec::from_iter(roll.fresh().filter(|node| Account::on(node).is_some_and(has_target))) {
             if let Some(group) = self.target.revision.spec.groups.get(&node.group) {
                 let ends_turn = board.is_some_and(|board| board.turns.contains_key(&node.name));
                 marker.mark(self.kube, node, group, ends_turn).await?;
@@ -360,12 +372,12 @@ impl Conductor<'_> {
                 let (undrained, obstacle) = match turn {
                     // Another machine may have the name by now.
                     Some(turn) if turn.order.kind.is_update() || turn.uid == node.uid => {
-                        this.work_on(&node, turn, silent_for.is_some()).await
+                        this.work_on(nodes, &node, turn, silent_for.is_some()).await
                     }
                     _ => (None, None),
                 };
-                let NotedNode { name, uid, group, zone, is_master, .. } = node;
-                Seen { name, uid, group, zone, is_master, account, silent_for, serves, undrained, obstacle }
+                let NotedNode { name, uid, group, zone, is_master, created, .. } = node;
+                Seen { name, uid, group, zone, is_master, created, account, silent_for, serves, undrained, obstacle }
             }
         };
         let looks: Vec<_> = nodes.iter().map(look).collect();
@@ -373,7 +385,13 @@ impl Conductor<'_> {
     }
 
     /// The masters' part of a turn. Returns what its drain waits for, and what keeps a retirement from going on.
-    async fn work_on(&self, node: &NotedNode, turn: &Turn, is_silent: bool) -> (Option<String>, Option<Error>) {
+    async fn work_on(
+        &self,
+        nodes: &[NotedNode],
+        node: &NotedNode,
+        turn: &Turn,
+        is_silent: bool,
+    ) -> (Option<String>, Option<Error>) {
         let means = Means {
             root: self.root,
             known: self.known,
@@ -381,7 +399,7 @@ impl Conductor<'_> {
             members: &self.target.revision.spec.etcd.members,
         };
         let obstacle = match (turn.order.kind, turn.order.may_begin) {
-            (Kind::Retirement, false) => Box::pin(retirement::objection(&means, node)).await.err(),
+            (Kind::Retirement, false) => Box::pin(retirement::objection(&means, nodes, node)).await.err(),
             (Kind::Retirement, true) => Box::pin(retirement::carry_out(&means, node)).await.err(),
             _ => None,
         };

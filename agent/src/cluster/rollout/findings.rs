@@ -1,6 +1,6 @@
 //! What the gates between turns go by: the one view of health, and the workloads that cluster.yaml names.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures_util::future::join_all;
 
@@ -27,9 +27,15 @@ pub(super) struct Finding {
 }
 
 impl Findings {
-    pub async fn gather(surveyor: &Surveyor, kube: &Kube, workloads: &[Workload]) -> Self {
+    /// With `only`, of the masters and those nodes.
+    pub async fn gather(
+        surveyor: &Surveyor,
+        only: Option<&BTreeSet<String>>,
+        kube: &Kube,
+        workloads: &[Workload],
+    ) -> Self {
         let asking = Vec::from_iter(workloads.iter().map(|workload| shortfall_of(kube, workload)));
-        let (health, shortfalls) = tokio::join!(surveyor.health(), join_all(asking));
+        let (health, shortfalls) = tokio::join!(surveyor.health_of(only), join_all(asking));
         let mut findings = Self::of(&health);
         for (Workload { namespace, kind, name }, shortfall) in workloads.iter().zip(shortfalls) {
             let subject = format!("{kind} {namespace}/{name}");

@@ -95,6 +95,10 @@ impl Account {
     }
 }
 
+pub(super) fn on_one_line(document: &impl Document) -> Result<String> {
+    Ok(serde_json::from_slice::<serde_json::Value>(&document.to_json()?).unwrap_or_default().to_string())
+}
+
 pub trait Note: Document {
     const KEY: &str;
 
@@ -103,9 +107,7 @@ pub trait Note: Document {
     }
 
     async fn leave(note: Option<&Self>, kube: &Kube, node: &NotedNode) -> Result<()> {
-        let on_one_line =
-            |json: Vec<u8>| serde_json::from_slice::<serde_json::Value>(&json).unwrap_or_default().to_string();
-        node.note(kube, Self::KEY, note.map(Self::to_json).transpose()?.map(on_one_line).as_deref()).await
+        node.note(kube, Self::KEY, note.map(on_one_line).transpose()?.as_deref()).await
     }
 }
 

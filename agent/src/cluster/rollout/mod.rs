@@ -15,7 +15,9 @@ mod findings;
 pub(crate) mod messages;
 mod requests;
 mod retirement;
+mod roll;
 mod rules;
+mod scope;
 mod settlement;
 #[cfg(test)]
 mod simulation;

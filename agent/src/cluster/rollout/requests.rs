@@ -7,10 +7,10 @@ use std::time::UNIX_EPOCH;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::board::{MAPS, NAME};
+use super::board::NAME;
 use super::messages::Kind;
 use crate::base::{Error, Result};
-use crate::platform::kube::Kube;
+use crate::platform::kube::{ConfigMap, Kube};
 
 pub(super) const PREFIX: &str = "request.";
 
@@ -29,8 +29,8 @@ pub struct Waivers {
 }
 
 impl Waivers {
-    pub fn is_empty(self) -> bool {
-        self == Self::default()
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
     }
 
     #[must_use]
@@ -49,10 +49,10 @@ pub struct Job {
     pub uid: String,
     /// The boot that a reboot is to end. Any later one will do, whoever caused it.
     pub boot: Option<u64>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Waivers::is_empty")]
     pub waivers: Waivers,
     /// The host has asked for it, and no operator.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_automatic: bool,
 }
 
@@ -75,20 +75,21 @@ pub struct Receipt(String);
 impl Request {
     /// `None` while there is no board to post it on.
     pub async fn post(&self, kube: &Kube) -> Result<Option<Receipt>> {
-        let path = format!("{MAPS}/{NAME}");
-        if kube.get(&path).await?.is_none() {
+        let map = ConfigMap::read(kube, NAME).await?;
+        if !map.exists() {
             return Ok(None);
         }
         let millis = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         let key = format!("{PREFIX}{millis:015}.{:08x}", fastrand::u32(..));
         let text = serde_json::to_string(self).map_err(|cause| Error::permanent(cause.to_string()))?;
-        kube.merge(&path, &json!({"data": {&key: text}})).await?;
+        map.add(kube, json!({&key: text})).await?;
         Ok(Some(Receipt(key)))
     }
 }
 
 impl Receipt {
     pub async fn is_taken_up(&self, kube: &Kube) -> Result<bool> {
-        Ok(kube.get(&format!("{MAPS}/{NAME}")).await?.is_some_and(|map| map["data"].get(&self.0).is_none()))
+        let map = ConfigMap::read(kube, NAME).await?;
+        Ok(map.exists() && map.text(&self.0).is_empty())
     }
 }

@@ -33,12 +33,14 @@ pub struct Means<'a> {
     pub members: &'a [String],
 }
 
-/// Asked before the node is drained.
-pub(super) async fn objection(means: &Means<'_>, node: &NotedNode) -> Result<()> {
+/// Asked before the node is drained, and in each round of its drain, with the conductor's copy of the Nodes.
+pub(super) async fn objection(means: &Means<'_>, all: &[NotedNode], node: &NotedNode) -> Result<()> {
     let Some(machine) = means.machine(node).await? else { return Ok(()) };
     match Posted::read(means.kube, means.keys()?).await?.list.machines.iter().any(|it| it.is_same(&machine)) {
         true => Ok(()),
-        false => means.check_only_node(&machine).await.and(means.spared_member(node, &machine).await.map(drop)),
+        false => {
+            means.check_only_node(all, &machine).await.and(means.spared_member(all, node, &machine).await.map(drop))
+        }
     }
 }
 
@@ -48,8 +50,9 @@ pub(super) async fn carry_out(means: &Means<'_>, node: &NotedNode) -> Result<()>
     let posted = Posted::read(means.kube, means.keys()?).await?;
     let Some(machine) = posted.list.machines.iter().find(|it| it.is_same(&found)) else {
         // The drain may have taken long.
-        means.check_only_node(&found).await?;
-        let member = means.spared_member(node, &found).await?;
+        let all = NotedNode::all(means.kube).await?;
+        means.check_only_node(&all, &found).await?;
+        let member = means.spared_member(&all, node, &found).await?;
         let removes_member = member.as_ref().is_some_and(|member| !means.members.contains(member));
         means.record(&posted, Machine { member, removes_member, ..found }).await?;
         return Err(Error::transient("it may not join again, and is told to delete its keys"));
@@ -90,11 +93,11 @@ impl Means<'_> {
     }
 
     /// A machine that has been renamed leaves its former Node behind, and must not be wiped for that one.
-    async fn check_only_node(&self, machine: &Machine) -> Result<()> {
+    async fn check_only_node(&self, all: &[NotedNode], machine: &Machine) -> Result<()> {
         let may_be_its = |other: &&NotedNode| {
             other.name != machine.name && other.notes.get("keelson/instance-id") == Some(&machine.instance_id)
         };
-        for other in Vec::from_iter(NotedNode::all(self.kube).await?.iter().filter(may_be_its)) {
+        for other in Vec::from_iter(all.iter().filter(may_be_its)) {
             if self.machine(other).await?.is_some_and(|found| machine.is_same(&found)) {
                 return Err(Error::permanent(format!("{} and {} are Nodes of one machine", machine.name, other.name))
                     .fix("delete the one that it no longer uses, with `kubectl delete node`"));
@@ -130,7 +133,7 @@ impl Means<'_> {
     }
 
     /// The name of its etcd member, if it has one. Fails unless etcd can do without it.
-    async fn spared_member(&self, node: &NotedNode, machine: &Machine) -> Result<Option<String>> {
+    async fn spared_member(&self, all: &[NotedNode], node: &NotedNode, machine: &Machine) -> Result<Option<String>> {
         if !node.is_master {
             return Ok(None);
         }
@@ -139,7 +142,7 @@ impl Means<'_> {
         let Some(own) = roster.entries.iter().find(is_its) else { return Ok(None) };
         // A master that was retired while its agent was away still runs its member, but only until it is told.
         let mut with_node = Vec::new();
-        for master in Vec::from_iter(NotedNode::all(self.kube).await?.into_iter().filter(|other| other.is_master)) {
+        for master in Vec::from_iter(all.iter().filter(|other| other.is_master)) {
             let found = self.kube.get(&format!("/api/v1/nodes/{}", master.name)).await?;
             with_node.extend(found.and_then(|found| Machine::of_node(&found, String::new())?.address));
         }

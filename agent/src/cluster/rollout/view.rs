@@ -9,7 +9,7 @@ use strum::IntoStaticStr;
 use super::board::{Board, Failure, Posted, State, Step};
 use super::messages::{Account, Kind, Note};
 use crate::base::{Digest, Result, timestamp_of};
-use crate::cluster::nodes::NotedNode;
+use crate::cluster::nodes::{ListedNode, NotedNode};
 use crate::model::spec::Opening;
 use crate::model::state::{Pointer, Settled};
 use crate::node::Progress;
@@ -113,9 +113,27 @@ impl NodeState {
 impl View {
     /// `None` until the conductor has posted the board, and taken up the last command.
     pub async fn read(kube: &Kube) -> Result<Option<Self>> {
-        let posted = Posted::read(kube).await?;
-        let Some(board) = posted.board.filter(|_| posted.command.is_none()) else { return Ok(None) };
+        let Some(board) = Self::board(kube).await? else { return Ok(None) };
         Ok(Some(Self::of(board, NotedNode::all(kube).await?)))
+    }
+
+    /// For a caller that reads the Nodes anyway. They are read second, so that they are never older than the board.
+    pub(crate) async fn beside(
+        kube: &Kube,
+        nodes: impl Future<Output = Result<Vec<ListedNode>>>,
+    ) -> Result<(Option<Self>, Vec<ListedNode>)> {
+        let (board, nodes) = (Self::board(kube).await?, nodes.await?);
+        Ok((board.map(|board| Self::of(board, nodes.iter().map(|node| node.noted.clone()).collect())), nodes))
+    }
+
+    /// Whether turns are being taken. It reads no Node.
+    pub async fn is_rolling(kube: &Kube) -> Result<bool> {
+        Ok(Self::board(kube).await?.is_some_and(|board| board.is_busy()))
+    }
+
+    async fn board(kube: &Kube) -> Result<Option<Board>> {
+        let posted = Posted::read(kube).await?;
+        Ok(posted.board.filter(|_| posted.command.is_none()))
     }
 
     fn of(board: Board, mut nodes: Vec<NotedNode>) -> Self {

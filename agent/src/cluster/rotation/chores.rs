@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::{Progress, Wait, pods, progress, renewal, secrets, stage_of, tokens, trust};
 use crate::base::{Error, Result};
 use crate::cluster::etcd;
-use crate::cluster::nodes::NotedNode;
+use crate::cluster::nodes::{NotedNode, listing_pause};
 use crate::cluster::rollout::messages::{Account, Note};
 use crate::model::spec::ComponentName::KubeApiserver;
 use crate::model::state::{ControlPlaneKeys, Rotatable, Stage};
@@ -52,7 +52,12 @@ pub async fn do_chores(
             }
             standing => {
                 chores.tell(standing.as_ref().err()).await;
-                sleep(if matches!(standing, Ok(Standing::Done)) { REST } else { POLL }).await;
+                let pause = match standing {
+                    Ok(Standing::Done) => REST,
+                    Ok(Standing::TooEarly { nodes }) => POLL.max(listing_pause(nodes)),
+                    _ => POLL,
+                };
+                sleep(pause).await;
             }
         }
     }
@@ -61,7 +66,9 @@ pub async fn do_chores(
 enum Standing {
     Done,
     /// Some API server may still write, sign or trust with an old key.
-    TooEarly,
+    TooEarly {
+        nodes: usize,
+    },
     Due {
         posted: Option<Progress>,
         nodes: Vec<NotedNode>,
@@ -111,7 +118,7 @@ impl Chores<'_> {
         trust::remove_retired(self.kube, &self.desired.revision.lineage).await?;
         let mut masters = nodes.iter().filter(|node| node.is_master).peekable();
         let is_due = masters.peek().is_some() && masters.all(|master| self.has_stage(master));
-        Ok(if is_due { Standing::Due { posted, nodes } } else { Standing::TooEarly })
+        Ok(if is_due { Standing::Due { posted, nodes } } else { Standing::TooEarly { nodes: nodes.len() } })
     }
 
     /// For as long as the chores are due.
@@ -122,6 +129,7 @@ impl Chores<'_> {
                 // etcd may have been restored since the last round.
                 achieved = Achieved::default();
             }
+            let least_pause = listing_pause(nodes.len());
             let outcome = self.round(nodes, &mut achieved).await;
             let mut failure = outcome.as_ref().err().cloned();
             let waits_for = outcome.unwrap_or_else(|Error { message, fix, .. }| {
@@ -134,7 +142,7 @@ impl Chores<'_> {
                 failure = failure.or(progress.post(self.kube).await.err());
             }
             self.tell(failure.as_ref()).await;
-            sleep(if failure.is_none() { POLL } else { AFTER_FAILURE }).await;
+            sleep(least_pause.max(if failure.is_none() { POLL } else { AFTER_FAILURE })).await;
         }
     }
 

@@ -26,13 +26,10 @@ pub use renewal::renew_tokens;
 pub use tokens::{TokenSecret, key_id};
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
-use crate::base::{Result, text};
+use crate::base::text;
 use crate::model::state::{Lineage, Rotatable, Stage};
-use crate::platform::kube::Kube;
 
-const PAGE: u32 = 100;
 const MOST_NAMED: usize = 3;
 
 /// That of the last rotation, if that replaces the keys of `kind`.
@@ -50,7 +47,6 @@ struct Metadata {
     creation_timestamp: String,
     deletion_timestamp: Option<String>,
     annotations: Notes,
-    r#continue: String,
 }
 
 /// Only keelson's own, since others may be large.
@@ -65,24 +61,6 @@ struct Notes {
 impl Metadata {
     fn full_name(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
-    }
-}
-
-#[derive(Deserialize)]
-struct Page<T> {
-    metadata: Metadata,
-    items: Vec<T>,
-}
-
-async fn list<T: DeserializeOwned>(kube: &Kube, collection: &str) -> Result<Vec<T>> {
-    let (mut all, mut next) = (Vec::new(), String::new());
-    loop {
-        let page: Page<T> = kube.page(collection, PAGE, &next).await?;
-        all.extend(page.items);
-        next = page.metadata.r#continue;
-        if next.is_empty() {
-            return Ok(all);
-        }
     }
 }
 

@@ -2,11 +2,11 @@
 
 use serde::Deserialize;
 
-use super::{Metadata, Wait, list, some_of, trust};
+use super::{Metadata, Wait, some_of, trust};
 use crate::base::Result;
 use crate::cluster::addons;
 use crate::model::state::Lineage;
-use crate::platform::kube::Kube;
+use crate::platform::kube::{Form, Kube};
 
 const RUNNING: &str = "pods?fieldSelector=status.phase%3DRunning";
 /// The ConfigMap from which each pod gets its ca.crt.
@@ -57,7 +57,7 @@ impl Pod {
     /// Those that have not ended.
     pub async fn all_on(kube: &Kube, node: &str) -> Result<Vec<Self>> {
         let selector = format!("spec.nodeName%3D{node},status.phase!%3DSucceeded,status.phase!%3DFailed");
-        list(kube, &format!("/api/v1/pods?fieldSelector={selector}")).await
+        kube.list(&format!("/api/v1/pods?fieldSelector={selector}"), Form::Whole).await
     }
 
     /// Below kubelet's folder.
@@ -86,7 +86,8 @@ pub(super) async fn await_addons(kube: &Kube, lineage: &Lineage) -> Result<Optio
         let fix = "if this lasts, see the log of kube-controller-manager";
         return Ok(Some(Wait::new("pods are still given a retired CA", fix)));
     }
-    let (pods, cas) = (list::<Pod>(kube, &format!("{SYSTEM}/{RUNNING}")).await?, addons::fingerprint(bundle));
+    let (pods, cas) =
+        (kube.list::<Pod>(&format!("{SYSTEM}/{RUNNING}"), Form::Whole).await?, addons::fingerprint(bundle));
     let is_old = |pod: &&Metadata| pod.annotations.cas.as_ref().is_some_and(|its| *its != cas);
     let staying = pods.iter().map(|pod| &pod.metadata).filter(|pod| pod.deletion_timestamp.is_none());
     let old = Vec::from_iter(staying.filter(is_old).map(Metadata::full_name));
@@ -102,7 +103,7 @@ pub async fn with_older_cas(kube: &Kube) -> Result<Vec<String>> {
     let managers = map["metadata"]["managedFields"].as_array().into_iter().flatten();
     let changed = managers.filter_map(|manager| manager["time"].as_str()).max();
     let is_older = |pod: &Metadata| changed.is_none_or(|changed| *pod.creation_timestamp <= *changed);
-    let mut pods: Vec<Pod> = list(kube, &format!("/api/v1/{RUNNING}")).await?;
+    let mut pods: Vec<Pod> = kube.list(&format!("/api/v1/{RUNNING}"), Form::Whole).await?;
     pods.retain(|pod| pod.has_cas() && pod.metadata.annotations.cas.is_none() && is_older(&pod.metadata));
     Ok(pods.iter().map(|pod| pod.metadata.full_name()).collect())
 }

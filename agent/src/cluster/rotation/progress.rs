@@ -5,10 +5,9 @@ use serde_json::json;
 
 use crate::base::{Digest, Document, Error, Result, text};
 use crate::model::state::unless_damaged;
-use crate::platform::kube::Kube;
+use crate::platform::kube::{ConfigMap, Kube};
 
 pub(super) const NAME: &str = "keelson-rotation";
-const MAP: &str = "/api/v1/namespaces/kube-system/configmaps/keelson-rotation";
 const KEY: &str = "chores.json";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -42,8 +41,7 @@ impl Wait {
 
 impl Progress {
     pub async fn read(kube: &Kube) -> Result<Option<Self>> {
-        let map = kube.get(MAP).await?.unwrap_or_default();
-        unless_damaged(Self::from_json(map["data"][KEY].as_str().unwrap_or_default().as_bytes(), NAME))
+        unless_damaged(Self::from_json(ConfigMap::read(kube, NAME).await?.text(KEY).as_bytes(), NAME))
     }
 
     /// What keeps the stage of `generation` from being finished.
@@ -58,9 +56,7 @@ impl Progress {
     }
 
     pub(super) async fn post(&self, kube: &Kube) -> Result<()> {
-        let text = String::from_utf8_lossy(&self.to_json()?).into_owned();
-        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": NAME}, "data": {KEY: text}});
-        kube.apply(MAP, &map).await
+        ConfigMap::apply(kube, NAME, json!({KEY: String::from_utf8_lossy(&self.to_json()?)})).await
     }
 }
 

@@ -4,9 +4,9 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Metadata, Wait, list, some_of};
+use super::{Metadata, Wait, some_of};
 use crate::base::{Digest, Error, Result, Secret};
-use crate::platform::kube::Kube;
+use crate::platform::kube::{Form, Kube};
 use crate::platform::pki;
 
 const TOKEN_SECRETS: &str = "/api/v1/secrets?fieldSelector=type%3Dkubernetes.io%2Fservice-account-token";
@@ -47,7 +47,7 @@ struct Data {
 
 impl TokenSecret {
     pub async fn all(kube: &Kube) -> Result<Vec<Self>> {
-        list(kube, TOKEN_SECRETS).await
+        kube.list(TOKEN_SECRETS, Form::Whole).await
     }
 
     /// NAMESPACE/NAME

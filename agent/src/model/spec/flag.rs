@@ -80,6 +80,11 @@ pub(super) fn domain(text: &str) -> Option<String> {
 }
 
 impl Cluster {
+    /// The value that a program's flag has on the nodes of `group`, or else in the cluster's own settings.
+    pub fn flag<'a>(&'a self, group: Option<&'a Group>, component: ComponentName, name: &str) -> Option<&'a str> {
+        Layers([group.and_then(|group| group.components.get(&component)), self.components.get(&component)]).flag(name)
+    }
+
     pub fn repeats_a_flag(&self) -> bool {
         let layers = self.groups.values().map(|group| &group.components).chain([&self.components]);
         let mut flags = layers.flat_map(|layer| layer.values()).flat_map(|component| component.flags.values());

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt as _;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt as _, Lines};
@@ -21,6 +22,29 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 const WATCH_SECONDS: u32 = 25;
 /// A watch that asks for bookmarks gets one each minute.
 const BOOKMARK_LIMIT: Duration = Duration::from_secs(150);
+/// Bounds the memory that a list takes.
+const PAGE: u32 = 100;
+
+/// How much of each object a list holds.
+#[derive(Clone, Copy)]
+pub enum Form {
+    Whole,
+    Metadata,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: Position,
+    items: Option<Vec<T>>,
+}
+
+/// How far a list or a watch has got.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Position {
+    pub resource_version: String,
+    r#continue: String,
+}
 
 #[derive(Clone)]
 pub struct Kube {
@@ -146,13 +170,38 @@ impl Kube {
 
     /// In one of the API's reduced forms.
     pub async fn get_as(&self, form: &str, path: &str) -> Result<Value> {
-        let accept = format!("application/json;as={form};v=v1;g=meta.k8s.io");
-        self.read(path, |request| request.header("accept", accept).timeout(TIME_LIMIT)).await
+        self.read(path, |request| reduced(request, form)).await
     }
 
-    /// One page of a collection. `next` is empty, or the `continue` of the page before.
-    pub async fn page<T: DeserializeOwned>(&self, collection: &str, limit: u32, next: &str) -> Result<T> {
-        self.read(collection, |request| request.query(&[("limit", limit)]).query(&[("continue", next)])).await
+    /// A whole collection as of now. `T` keeps the fields in use, which are mostly a small part.
+    pub async fn list<T: DeserializeOwned>(&self, collection: &str, form: Form) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.pages(collection, form, |page| all.extend(page)).await.map(|_| all)
+    }
+
+    /// Returns the version that all the pages are of.
+    pub(super) async fn pages<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        form: Form,
+        mut take: impl FnMut(Vec<T>),
+    ) -> Result<String> {
+        let mut next = String::new();
+        loop {
+            let adjust = |request: RequestBuilder| {
+                let request = request.query(&[("limit", PAGE)]).query(&[("continue", &next)]);
+                match form {
+                    Form::Whole => request,
+                    Form::Metadata => reduced(request, "PartialObjectMetadataList"),
+                }
+            };
+            let Page { metadata, items } = self.read(collection, adjust).await?;
+            take(items.unwrap_or_default());
+            if metadata.r#continue.is_empty() {
+                return Ok(metadata.resource_version);
+            }
+            next = metadata.r#continue;
+        }
     }
 
     /// The events since `version`, one a line. `None` if that is too old for the API, or after a restore too new.
@@ -230,6 +279,10 @@ impl Kube {
             }
         })
     }
+}
+
+fn reduced(request: RequestBuilder, form: &str) -> RequestBuilder {
+    request.header("accept", format!("application/json;as={form};v=v1;g=meta.k8s.io")).timeout(TIME_LIMIT)
 }
 
 fn only_metadata(mut object: Value) -> Value {

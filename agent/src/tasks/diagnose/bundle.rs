@@ -16,13 +16,14 @@ use crate::model::paths::OWN_SERVICES;
 use crate::node::Scrubber;
 use crate::platform::host::{Root, command};
 
-const FILES: [&str; 7] = [
+const FILES: [&str; 8] = [
     "/etc/hosts",
     "/etc/resolv.conf",
     "/etc/os-release",
     "/proc/version",
     "/proc/meminfo",
     "/proc/mounts",
+    "/run/keelson/gossip.json",
     "/run/keelson/members.json",
 ];
 const COMMANDS: [(&str, &str); 8] = [

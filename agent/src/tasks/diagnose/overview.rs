@@ -8,11 +8,10 @@ use time::OffsetDateTime;
 use crate::base::{Digest, Error, Result, timestamp_of};
 use crate::cluster::backup::LastBackup;
 use crate::cluster::etcd::{DATA_CHECK, Damage};
+use crate::cluster::health::GossipSummary;
 use crate::machine::volume;
 use crate::model::paths::{BOOT_CONFIG, CA};
-use crate::node::{
-    Drift, EtcdMember, Members, Outage, Problem, Scrubber, State, Status, Troubles, Vitals, check_saved,
-};
+use crate::node::{Drift, EtcdMember, Outage, Problem, Scrubber, State, Status, Troubles, Vitals, check_saved};
 use crate::platform::host::systemd::{self, UnitState};
 use crate::platform::host::{Root, Saved};
 use crate::platform::pki::Validity;
@@ -37,7 +36,7 @@ pub struct Overview {
     pub volumes: BTreeMap<String, bool>,
     pub certificates: BTreeMap<String, Validity>,
     pub etcd: Vec<EtcdMember>,
-    pub gossip: Option<Members>,
+    pub gossip: Option<GossipSummary>,
     pub newer_revision: Option<Digest>,
     pub last_backup: Option<LastBackup>,
     pub drift: Drift,
@@ -75,7 +74,7 @@ impl Overview {
             volumes: status.volumes.iter().map(|path| (path.clone(), volume::is_mounted(root, path))).collect(),
             certificates: status.certificates.iter().map(String::as_str).chain([CA]).filter_map(validity).collect(),
             etcd: vitals.etcd,
-            gossip: Members::peek(root),
+            gossip: GossipSummary::peek(root),
             newer_revision: newer.map(|(_, newest)| newest),
             last_backup: LastBackup::peek(root),
             drift: Drift::peek(root).unwrap_or_default(),
@@ -109,11 +108,7 @@ impl Overview {
 
     /// How many nodes gossip has in each state.
     pub fn peers(&self) -> BTreeMap<&str, usize> {
-        let mut counts = BTreeMap::new();
-        for member in self.gossip.iter().flat_map(|gossip| &gossip.members) {
-            *counts.entry(member.state.as_str()).or_default() += 1;
-        }
-        counts
+        self.gossip.iter().flat_map(|gossip| &gossip.peers).map(|(state, count)| (state.as_str(), *count)).collect()
     }
 
     pub fn headline(&self) -> String {

@@ -1,7 +1,7 @@
 //! NetworkPolicy on the built-in network.
 //!
 //! ```text
-//! feed (policies, pods, namespaces) + sandboxes -> compile -> render -> kernel
+//! watch (policies, pods, namespaces) + sandboxes -> compile -> render -> kernel
 //! ```
 //!
 //! It fails closed. While the cluster has a policy, a sandbox that the rules do not name reaches only its node. The
@@ -10,7 +10,6 @@
 
 mod addresses;
 mod compile;
-mod feed;
 mod index;
 mod kernel;
 mod objects;
@@ -29,15 +28,16 @@ use std::time::Duration;
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::{Instant, sleep};
 
+use super::watch::{Purpose, follow};
 use super::{FIRST_RETRY, RECHECK, cni};
 use crate::base::{Error, Result};
 use crate::model::spec::Cni;
 use crate::model::state::{ControlPlaneKeys, Revision};
 use crate::node::Trouble;
 use crate::platform::host::{Distribution, Root, command};
+use crate::platform::kube::Feed;
 use crate::platform::net::Backoff;
 pub use compile::{Ruleset, Sandbox, State, compile};
-use feed::Feed;
 use kernel::Kernel;
 pub use objects::{Namespace, Pod, Policy};
 use resting::Resting;
@@ -67,8 +67,8 @@ pub async fn keep(root: &Root, revision: &Revision, node: &str, keys: Option<&Co
         loop {
             _ = policies.wait_for(has_any).await;
             tokio::select! {
-                never = feed::follow(root, revision, "/api/v1/pods", &pods) => return never,
-                never = feed::follow(root, revision, "/api/v1/namespaces", &namespaces) => return never,
+                never = follow(root, revision, Purpose::Policies, "/api/v1/pods", &pods) => return never,
+                never = follow(root, revision, Purpose::Policies, "/api/v1/namespaces", &namespaces) => return never,
                 () = async { _ = policies.wait_for(|feed| !has_any(feed)).await } => {}
             }
             pods.send_replace(Feed::default());
@@ -91,7 +91,7 @@ pub async fn keep(root: &Root, revision: &Revision, node: &str, keys: Option<&Co
     };
     tokio::select! {
         never = granting => never,
-        never = feed::follow(root, revision, POLICIES, &policies) => never,
+        never = follow(root, revision, Purpose::Policies, POLICIES, &policies) => never,
         never = following_pods => never,
         never = enforcer.run() => never,
     }

@@ -6,15 +6,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+
+use crate::platform::kube::Object;
 
 /// A mirror pod has the uid of its static pod here, which is the one that containerd knows.
 const MIRROR: &str = "kubernetes.io/config.mirror";
-
-pub(super) trait Object: DeserializeOwned + PartialEq {
-    /// Unique in its collection.
-    fn key(&self) -> String;
-}
 
 impl Object for Namespace {
     fn key(&self) -> String {

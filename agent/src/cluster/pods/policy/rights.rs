@@ -8,14 +8,14 @@ use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::super::RECHECK;
-use super::feed::{Feed, GRACE};
+use super::super::watch::GRACE;
 use super::objects::Policy;
 use crate::base::Result;
 use crate::model::spec::Cni;
 use crate::model::state::{ControlPlaneKeys, Revision};
 use crate::node::Trouble;
 use crate::platform::host::Root;
-use crate::platform::kube::Kube;
+use crate::platform::kube::{Feed, Kube};
 use crate::platform::net::Backoff;
 
 const NAME: &str = "keelson:network-policy";

@@ -41,7 +41,7 @@ impl Rules<'_> {
         for (name, mut turn) in std::mem::take(&mut board.turns) {
             turn.since = turn.since.or(Some(self.situation.now));
             let (kind, node) = (turn.order.kind, self.node(&name));
-            let harm = harms.get(name.as_str()).copied().filter(|_| board.gate.sound.contains(&name));
+            let harm = harms.get(name.as_str()).copied().filter(|_| self.was_well(board, &name));
             let verdict = match (node, kind) {
                 (None, _) => OVER,
                 (Some(node), Kind::Update | Kind::Rotation) => self.judge_update(node, &mut turn, harm),

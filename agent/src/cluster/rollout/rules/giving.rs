@@ -99,7 +99,7 @@ impl<'a> Rules<'a> {
             awaits_turn || board.turns.contains_key(&node.name) || (kind.is_update() && !self.is_current(node))
         };
         self.situation.findings?.unwell.iter().find(|finding| {
-            let counts = board.gate.sound.contains(&finding.subject) || (finding.is_named && kind != Kind::Rotation);
+            let counts = self.was_well(board, &finding.subject) || (finding.is_named && kind != Kind::Rotation);
             counts && !self.node(&finding.subject).is_some_and(is_excused)
         })
     }

@@ -38,6 +38,7 @@ pub(super) struct Seen {
     pub group: String,
     pub zone: String,
     pub is_master: bool,
+    pub created: Option<u64>,
     pub account: Option<Account>,
     /// In gossip.
     pub silent_for: Option<Duration>,
@@ -86,7 +87,10 @@ pub(super) fn advance(board: Option<Board>, situation: &Situation<'_>) -> Decisi
     let mut board = asking::retarget(board, situation);
     let rules = Rules::new(situation, board.target.sequence);
     rules.hear(&mut board);
-    board.gate.sound.extend(situation.findings.iter().flat_map(|findings| findings.well.iter().cloned()));
+    if let Some(findings) = situation.findings {
+        let created = situation.nodes.iter().filter_map(|node| Some((node.name.as_str(), node.created?)));
+        board.gate.take_in(&findings.well, &created.collect());
+    }
 
     let is_soaking = board.turns.values().any(|turn| turn.is_soaking);
     let has_ended_turn = rules.end_turns(&mut board);
@@ -162,6 +166,10 @@ impl<'a> Rules<'a> {
 
     fn node(&self, name: &str) -> Option<&'a Seen> {
         self.by_name.get(name).copied()
+    }
+
+    fn was_well(&self, board: &Board, subject: &str) -> bool {
+        board.gate.is_sound(subject, self.node(subject).and_then(|node| node.created))
     }
 
     fn is_current(&self, node: &Seen) -> bool {

@@ -165,6 +165,20 @@ fn a_node_that_a_rollout_has_made_unwell_shuts_the_gate_and_then_halts_the_queue
 }
 
 #[test]
+fn the_gate_knows_which_nodes_were_well_without_naming_them_all() {
+    let mut scene = Scene::new(500);
+    scene.nodes.iter_mut().zip(0..).for_each(|(node, created)| node.created = Some(created));
+    scene.harm("w7", false);
+    scene.sequence = 2;
+    let mut gate = scene.round(1).gate.clone();
+    assert_eq!(Vec::from_iter(gate.sound.iter().chain(&gate.unsound)), ["w499", "w7"]);
+    let asked = [("w6", 7), ("w7", 8), ("w499", 500), ("late", 500), ("later", 501)];
+    assert_eq!(asked.map(|(name, at)| gate.is_sound(name, Some(at))), [true, false, true, false, false]);
+    gate.take_in(&["w7".into(), "later".into()], &asked.into());
+    assert_eq!(asked.map(|(name, at)| gate.is_sound(name, Some(at))), [true, true, true, false, true]);
+}
+
+#[test]
 fn a_named_workload_holds_even_the_first_turn_but_no_rollback_and_no_rotation() {
     for (writer, skip_gates, goes) in [
         (Writer::Publish, false, false),

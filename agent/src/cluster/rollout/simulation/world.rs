@@ -349,6 +349,7 @@ impl World {
             group: GROUPS[at].into(),
             zone: if self.flaw == Some(Flaw::ZonesAreUnseen) { String::new() } else { ZONES[at].into() },
             is_master: at < 3,
+            created: Some(at as u64),
             account: node.posted.clone(),
             silent_for: silent_since.map(|since| Duration::from_secs(self.now - since)),
             serves: seems_well || (node.is_up() && !node.is_starting),

@@ -135,7 +135,7 @@ fn backup(last: &LastBackup) -> String {
 pub async fn members(output: Output) -> Result<()> {
     let is_running =
         systemd::states(&["keelson"]).await.is_ok_and(|states| states.values().all(systemd::UnitState::is_running));
-    let Some(Members { members }) = Members::load(&Root::live())?.filter(|_| is_running) else {
+    let Some(Members { members, .. }) = Members::load(&Root::live())?.filter(|_| is_running) else {
         return Err(Error::permanent("gossip is not running on this machine")
             .fix("`keelson status` tells what the node waits for"));
     };

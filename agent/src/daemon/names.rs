@@ -181,7 +181,7 @@ pub(super) async fn follow(root: &Root, gossip: Gossip) -> Result<Infallible> {
                 role: member.role.clone(),
                 state: member.state.as_str().into(),
             };
-            members = Members { members: view.members.iter().map(member).collect() }.save(root);
+            members = Members::new(view.members.iter().map(member).collect()).save(root);
             (saved, addresses) = (Members::stamp(root).filter(|_| members.is_ok()), live_masters(&view));
             summary.peers.clear();
             view.members.iter().for_each(|it| *summary.peers.entry(it.state.as_str().into()).or_default() += 1);

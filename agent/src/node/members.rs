@@ -11,9 +11,15 @@ use crate::platform::host::{Care, Root, Saved};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Members {
     pub members: Vec<Member>,
+    /// Empty. The first release, which may still be installed, cannot read the file without it.
+    problems: Vec<String>,
 }
 
 impl Members {
+    pub fn new(members: Vec<Member>) -> Self {
+        Self { members, problems: Vec::new() }
+    }
+
     /// Tells one writing of the file from another.
     pub fn stamp(root: &Root) -> Option<(u64, SystemTime)> {
         let file = std::fs::metadata(root.follow(Self::PATH)).ok()?;

@@ -175,7 +175,8 @@ impl Conductor<'_> {
         self.mark(roll, posted.board.as_ref()).await?;
         let writer = self.writer(posted.board.as_ref()).await;
         self.read_settled(settled.as_ref()).await;
-        self.findings.take_if(|(when, _)| when.elapsed() >= SURVEY_INTERVAL || posted.is_asked());
+        // A new target's gate learns from its first findings which nodes were well, so those must be of all nodes.
+        self.findings.take_if(|(when, _)| when.elapsed() >= SURVEY_INTERVAL || going_on.is_none());
         let (spec, settled_spec) = (&self.target.revision.spec, self.settled.as_ref().map(|it| &it.revision.spec));
         let addons = self.addons.borrow().clone().filter(|addons| addons.desired.pointer == self.target.pointer);
         let now = unix_seconds();

@@ -66,7 +66,12 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
     // A command has the conductor look into the store at once, so that what was just published is meant.
     match args.action {
         Action::Start => {
-            watcher.post(&Request::Resume(args.waivers)).await?;
+            let resume = Request::Resume(args.waivers);
+            // Only a command makes the ConfigMap, and the waivers must not get lost for lack of it.
+            if !watcher.post(&resume).await? {
+                watcher.give(Command::Look).await?;
+                watcher.post(&resume).await?;
+            }
             watcher.give(Command::Start).await?;
         }
         Action::Cancel => watcher.request(&Request::Cancel).await?,

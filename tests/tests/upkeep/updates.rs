@@ -108,6 +108,17 @@ fn a_paused_rollout_stays_where_it_is_and_a_file_is_restored_sealed_or_plain() {
     site.worker().sh("test -e /etc/paused").ok();
     site.apply(json!({"files": files}));
 
+    // With no board and no conductor, a command and its waivers wait for one.
+    master.sh("systemctl stop keelson").ok();
+    master.kubectl("-n kube-system delete configmap keelson-rollout").ok();
+    let refusal = site.operator.keelson(&["rollout", "start", "--now", "--timeout", "2s"]).refused();
+    let posted = master.kubectl("-n kube-system get configmap keelson-rollout -o jsonpath={.data}");
+    master.sh("systemctl start keelson").ok();
+    let posted = posted.ok();
+    assert!(refusal.contains("no master has taken it up yet"), "{refusal}");
+    assert!(posted.contains(r#""command":"start""#) && posted.contains(r#""request."#), "{posted}");
+    rollout("wait");
+
     master.kubectl("create configmap in-the-file").ok();
     let sealed = format!("/var/backups/keelson/{}.age", master.sh("keelson etcd backup").ok().trim());
     let mut opening = site.operator.command("age".as_ref());

@@ -11,8 +11,8 @@ use crate::platform::host::{Care, Root, Saved};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Members {
     pub members: Vec<Member>,
-    /// Empty. The first release, which may still be installed, cannot read the file without it.
-    problems: Vec<String>,
+    /// Only the first release's daemon fills it. Its commands cannot read the file without it.
+    pub problems: Vec<String>,
 }
 
 impl Members {

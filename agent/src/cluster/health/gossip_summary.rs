@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::platform::host::{Care, Saved};
+use crate::node::Members;
+use crate::platform::host::{Care, Root, Saved};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct GossipSummary {
@@ -14,6 +15,18 @@ pub struct GossipSummary {
     pub problems: Vec<String>,
     /// Refused packets since gossip started.
     pub dropped: u64,
+}
+
+impl GossipSummary {
+    /// Also beside the first release's daemon, which writes only the list of members.
+    pub fn of(root: &Root) -> Option<Self> {
+        Self::peek(root).or_else(|| {
+            let Members { members, problems } = Members::peek(root)?;
+            let mut summary = Self { problems, ..Self::default() };
+            members.into_iter().for_each(|member| *summary.peers.entry(member.state).or_default() += 1);
+            Some(summary)
+        })
+    }
 }
 
 impl Saved for GossipSummary {

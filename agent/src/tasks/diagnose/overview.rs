@@ -74,7 +74,7 @@ impl Overview {
             volumes: status.volumes.iter().map(|path| (path.clone(), volume::is_mounted(root, path))).collect(),
             certificates: status.certificates.iter().map(String::as_str).chain([CA]).filter_map(validity).collect(),
             etcd: vitals.etcd,
-            gossip: GossipSummary::peek(root),
+            gossip: GossipSummary::of(root),
             newer_revision: newer.map(|(_, newest)| newest),
             last_backup: LastBackup::peek(root),
             drift: Drift::peek(root).unwrap_or_default(),

@@ -25,7 +25,7 @@ use crate::model::agent::REPORT;
 use crate::model::spec::{Cloud, Cluster, Cni, Role};
 use crate::model::state::ControlPlaneKeys;
 use crate::node::{Agent, Agents, Known, Member, Members, Sessions};
-use crate::platform::host::{Root, Saved};
+use crate::platform::host::{Root, Saved, kernel};
 use crate::platform::kube::Kube;
 use crate::platform::net::{self, Body, Http};
 use crate::platform::openstack::{AT_REST, Server, Session};
@@ -163,6 +163,7 @@ impl Surveyor {
         if facts.kubernetes.is_ok() {
             self.warn_of_healing(&mut health).await;
         }
+        self.warn_of_neighbours(&mut health);
         health.warnings.splice(..0, undeleted);
         health.warn_of_ends(self.spec(), crate::base::unix_seconds());
         let (desired, view) = (&self.known.desired, facts.kubernetes.as_ref().ok().and_then(|it| it.rollout.as_ref()));
@@ -197,6 +198,16 @@ impl Surveyor {
         let holder = Holding::peek(&self.root).and_then(|holding| holding.holder);
         let node = health.nodes.iter().find(|node| holder.is_some() && node.address == holder);
         Some(FloatingIp { address, node: node.map(|node| node.name.clone()) })
+    }
+
+    /// The kernel tells of a full table only in its own log, while nodes seem to come and go.
+    fn warn_of_neighbours(&self, health: &mut Health) {
+        let family = if self.known.identity.address().is_ipv4() { "ipv4" } else { "ipv6" };
+        let setting = format!("net.{family}.neigh.default.gc_thresh3");
+        let room = kernel::sysctl(&setting).and_then(|room| room.parse().ok());
+        if let Some(error) = room.and_then(|room| rules::lack_of_neighbours(health.nodes.len(), &setting, room)) {
+            health.warn(None, &error);
+        }
     }
 
     /// A ledger that cannot be read is a problem of the healer's own.

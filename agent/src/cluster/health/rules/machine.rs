@@ -1,6 +1,6 @@
 //! What is wrong with one machine. The likeliest cause comes first.
 
-use super::{DUTIES_SETTLING, Facts, SETTLING, plain};
+use super::{DUTIES_SETTLING, Facts, SETTLING, limits, plain};
 use crate::base::Error;
 use crate::cluster::health::census::Machine;
 use crate::cluster::health::{Health, NodeState, Report, Row};
@@ -13,6 +13,9 @@ pub(super) fn judge(facts: &Facts<'_>, machine: &Machine, health: &mut Health) {
     // No turn explains these.
     for disk in machine.report.iter().flat_map(|report| &report.disks) {
         health.note(Some(&machine.name), &disk.error(), true);
+    }
+    if let Some(error) = limits::lack_of_range(facts, machine) {
+        health.note(Some(&machine.name), &error, true);
     }
     let (state, remark) = match &machine.report {
         report if facts.is_in_turn(machine) && (report.is_ok() || stopped(machine).is_none()) => {

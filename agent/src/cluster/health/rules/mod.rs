@@ -4,12 +4,14 @@
 //! follow from a turn is only a warning, until it has had the time to pass.
 
 mod advice;
+mod limits;
 mod machine;
 mod services;
 #[cfg(test)]
 mod tests;
 
 pub use advice::for_operator;
+pub(super) use limits::lack_of_neighbours;
 
 use super::Report;
 use super::census::Machine;

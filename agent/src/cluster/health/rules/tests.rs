@@ -153,6 +153,22 @@ fn each_harm_names_its_node_and_its_cause() {
 }
 
 #[test]
+fn the_limits_that_a_growing_cluster_meets_are_named() {
+    let spec = spec();
+    for (others, is_full) in [(255, false), (256, true)] {
+        let mut facts = well(&spec);
+        let with_range = ListedNode { pod_range: "10.244.0.0/24".parse().ok(), ..listed("master", 1) };
+        facts.kubernetes.as_mut().unwrap().nodes = vec![with_range.clone(); others];
+        facts.machines[0].node = Some(with_range);
+        facts.machines[1].node.as_mut().unwrap().unready = Some("no network".into());
+        let health = judge(&facts);
+        assert_eq!(health.nodes[0].state, NodeState::Ready);
+        assert_eq!(health.nodes[1].reason.contains("256 Nodes have all of network.pods"), is_full);
+    }
+    assert_eq!([900, 1000].map(|machines| lack_of_neighbours(machines, "", 1024).is_some()), [false, true]);
+}
+
+#[test]
 fn a_lone_masters_turn_is_no_fault_and_the_same_outage_without_one_is() {
     let spec = spec();
     for is_updating in [true, false] {

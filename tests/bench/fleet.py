@@ -40,10 +40,10 @@ class Worker:
         (self.folder / "memory").mkdir(parents=True)
         write(self.folder / "disk/etc/hosts", "127.0.0.1 localhost\n")
         layers = f"{fleet.image}:{LAB_DIR / 'rootfs'}"
+        # Below the stand-in kubelets, whose Leases must not expire while the workers are busy.
+        apart = ["nice", "unshare", "--mount", "--uts", "--ipc", "--net", "--pid", "--kill-child"]
         self.process = subprocess.Popen(
-            # Below the master and the stand-in kubelets, which would have machines of their own.
-            ["nice", "unshare", "--mount", "--uts", "--ipc", "--net", "--pid", "--kill-child", STAND_INS / "init"]
-            + [self.name, self.address, fleet.router, self.folder, layers, fleet.cgroup],
+            [*apart, STAND_INS / "init", self.name, self.address, fleet.router, self.folder, layers, fleet.cgroup],
             env={"PATH": SEARCH_PATH},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -68,14 +68,14 @@ class Meters:
         chains = "".join(f"chain {hook} {{ type filter hook {hook} priority 0\n{rules[hook]}}}\n" for hook in rules)
         feed(f"table ip bench {{\n{chains}}}\n", LAB, "exec", master.name, "nft", "--file", "-")
 
-    def read(self) -> Counter[str]:
+    def read(self) -> dict[str, float]:
         """Requests are counted, CPU is in ms, and traffic is in KiB."""
         totals: dict[str, float] = {"seconds": time.monotonic()}
         totals |= {f"CPU of {name}": cpu_ms(service.process) for name, service in self.services.items()}
         totals["CPU of light workers"] = sum(cpu_ms(daemon) for daemon in self.fleet.daemons())
         totals |= self.traffic() | self.etcd()
         self.count_requests()
-        return Counter({**totals, **self.requests})
+        return {**totals, **self.requests}
 
     def traffic(self) -> dict[str, float]:
         totals = {f"traffic of {name}": 0.0 for name in TRAFFIC}

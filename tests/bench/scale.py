@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures a cluster at 50 and at 500 Nodes: joining, `health`, a rollout, and rest. Needs root.
 
-Prints the figures of docs/performance.md, and fails if one misses its target.
+Prints the figures of docs/performance.md, and fails if one misses its target. `--sizes 5 10 --rest 20` is a trial.
 """
 
 import argparse
@@ -36,8 +36,8 @@ PATIENCE = 3600
 
 # How much more a node may cost at the larger size. What grows with the square of the nodes costs ten times as much.
 TOLERANCE = 2
-# What is left of a cost once rest is taken off is noise below this share of it.
-NOISE = 0.25
+# What is left of a cost once rest is taken off is noise below this share of it, or below half a request, KiB or ms.
+NOISE_SHARE, LEAST_NOISE = 0.25, 0.5
 
 # By meter.
 MASTERS_WORK = {
@@ -120,8 +120,7 @@ class Bench:
     def cost(self, phase: str, work: Callable[[], None]) -> dict[str, float]:
         before, load = self.meters.read(), Load()
         work()
-        cost = self.meters.read()
-        cost = {meter: total - before[meter] for meter, total in cost.items()}
+        cost = {meter: total - before.get(meter, 0) for meter, total in self.meters.read().items()}
         say(f"{phase} at {self.nodes} took {cost['seconds']:.0f} s; {load}")
         say(json.dumps({meter: round(value) for meter, value in cost.items()}))
         return cost
@@ -150,7 +149,9 @@ class Bench:
                 say(f"{len(waiting)} workers are not ready, among them {worker.last_words()}")
 
     def settle(self) -> None:
+        began = time.monotonic()
         self.cluster.operator("health", "--wait", "--timeout=10m")
+        say(f"the cluster was healthy after {time.monotonic() - began:.0f} s")
         time.sleep(SETTLING)
 
     def health(self) -> dict[str, list[float]]:
@@ -194,8 +195,10 @@ def compare(small: Figures, large: Figures, has_routes: bool, table: Table) -> N
     def begin(title: str) -> None:
         table.begin(f"{title}: at {large.nodes} nodes, beside {small.nodes}")
 
-    def row(title: str, value: Callable[[Figures], float], most: float | None, least: float = 0.01) -> None:
-        table.ratio(title, [max(value(large), least)], [max(value(small), least)], most)
+    def row(title: str, value: Callable[[Figures], float], most: float | None, noise: float = 0) -> None:
+        """The smaller cluster's figure is taken to be at least `noise`, which raises the limit."""
+        ours, theirs = (max(value(figures), 0.01) for figures in (large, small))
+        table.ratio(title, [ours], [theirs], most and most * max(noise / theirs, 1))
 
     def step(name: str, phase: str, count: Callable[[Figures], int], for_all_nodes: set[str]) -> None:
         """The meters in `for_all_nodes` are of what each node must be told, so they may grow as the nodes do."""
@@ -206,9 +209,9 @@ def compare(small: Figures, large: Figures, has_routes: bool, table: Table) -> N
         begin(f"{name}, above the cost of rest")
         row(f"{name}: seconds", lambda it: it.costs[phase]["seconds"] / count(it), TOLERANCE)
         for meter, title in MASTERS_WORK.items():
-            least = max(NOISE * small.costs[phase].get(meter, 0) / count(small), 0.01)
+            noise = max(NOISE_SHARE * small.costs[phase].get(meter, 0) / count(small), LEAST_NOISE)
             most = TOLERANCE * (growth if meter in for_all_nodes else 1)
-            row(f"{name}: {title}", partial(cost, meter), most, least)
+            row(f"{name}: {title}", partial(cost, meter), most, noise)
 
     def at_rest(meter: str, count: Callable[[Figures], int]) -> Callable[[Figures], float]:
         return lambda it: it.a_minute(meter) / count(it)

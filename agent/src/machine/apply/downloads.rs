@@ -11,7 +11,7 @@ use crate::machine::plan::{self, Step};
 use crate::model::paths::FETCH_SCRIPT;
 use crate::model::spec::Role;
 use crate::platform::fetch::{self, Asset, Condition, Depth, Fetcher};
-use crate::platform::host::{OWN_BINARY, command};
+use crate::platform::host::{OWN_BINARY, command, selinux};
 
 /// User-data's script would try for ever.
 const FETCH_LIMIT: Duration = Duration::from_secs(120);
@@ -45,6 +45,19 @@ pub(super) async fn apply(
         }
     }
     Error::worst(errors).map_or(Ok(()), Err)
+}
+
+/// A new label changes a file's times. Until they are recorded, each request of another node has the file hashed.
+pub(super) async fn restamp_relabelled(applier: &Applier<'_>, steps: &[Step]) {
+    if applier.dry_run || !selinux::is_enabled() {
+        return;
+    }
+    for step in steps {
+        if let Step::Asset { asset, folder } = step {
+            // The asset is whole without it.
+            let _ = aside(asset, &applier.root.locate(folder), fetch::restamp).await;
+        }
+    }
 }
 
 async fn one(

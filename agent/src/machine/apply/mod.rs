@@ -201,8 +201,12 @@ impl<'a> Applier<'a> {
         if !self.root.is_live() {
             return Ok(());
         }
-        let (linked, services) =
-            tokio::join!(arrivals::install(self, steps), services::apply(self, steps, health, itself));
+        let linking = async {
+            arrivals::install(self, steps).await?;
+            downloads::restamp_relabelled(self, steps).await;
+            Ok::<(), Error>(())
+        };
+        let (linked, services) = tokio::join!(linking, services::apply(self, steps, health, itself));
         linked?;
         if self.arrivals.has_lost_one() {
             return services;

@@ -56,7 +56,12 @@ impl Announcer {
         self.stopwatch.stage(doing);
         // A ready node that is only being checked stays ready.
         let is_ready = || Status::peek(&self.root).is_some_and(|status| status.state == State::Ready);
-        if Some(stage) > self.failed_in.get() && self.root.is_live() && self.records && !is_ready() {
+        if Some(stage) <= self.failed_in.get() {
+            return;
+        }
+        // The error is off show now, also if a new machine goes back to waiting for its downloads.
+        self.failed_in.set(None);
+        if self.root.is_live() && self.records && !is_ready() {
             tracing::info!("{doing}");
             self.announce(State::Waiting, doing, None);
         }
@@ -145,6 +150,18 @@ pub fn tell_the_machine(line: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_error_hides_progress_only_until_an_attempt_has_passed_its_stage() {
+        let announcer = Announcer::new(&Root::at("/nonexistent"), false, false);
+        announcer.progress(Stage::Etcd, "joining");
+        announcer.setback(&Error::transient("no master is known yet"));
+        let hidden = [Stage::Install, Stage::Etcd, Stage::Services, Stage::Install].map(|stage| {
+            announcer.progress(stage, "working");
+            announcer.failed_in.get().is_some()
+        });
+        assert_eq!(hidden, [true, true, false, false]);
+    }
 
     #[test]
     fn since_starts_again_for_another_trouble_but_not_for_another_log_line() {

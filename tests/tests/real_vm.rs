@@ -48,10 +48,13 @@ fn cut_after(vm: &Host, words: &str, delay: Duration) -> TempDir {
     vm.cut_power().salvage(&FOLDERS)
 }
 
-/// Files and links, without the drafts that nothing reads, and gossip's state, which a node can do without.
+/// Files and links, without the drafts that nothing reads, and without what a node does not sync since it can do
+/// without it: gossip's state, and the archives that it keeps for other nodes.
 fn published_in(folder: &Path) -> Vec<PathBuf> {
     let is_left_out = |path: &PathBuf| {
-        path.extension().is_some_and(|end| end == "keelson-new" || end == "staging") || path.ends_with("keelson/gossip")
+        path.extension().is_some_and(|end| end == "keelson-new" || end == "staging")
+            || path.ends_with("keelson/gossip")
+            || path.to_string_lossy().contains("/.keelson-original-")
     };
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| !is_left_out(path));
     paths.flat_map(|path| if path.is_dir() && !path.is_symlink() { published_in(&path) } else { vec![path] }).collect()

@@ -35,7 +35,7 @@ fn a_lone_master_starts_what_it_has_and_the_rest_when_that_arrives() {
     let (site, deliver) = boot_without_kubelet(&["a"]);
     let master = site.master();
     assert_eq!(running(master), ["containerd", "etcd", "kube-apiserver", "kube-scheduler"]);
-    assert_ne!(master.sh("keelson status").code, Some(0));
+    assert_ne!(master.sh("keelson status --output json").json()["state"], "ready");
 
     let before = invocations(master);
     deliver();

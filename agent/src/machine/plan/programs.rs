@@ -33,7 +33,8 @@ pub fn services_run_from(asset: &Asset) -> impl Iterator<Item = &'static str> {
 pub fn waits_for(service: &str, asset: &str) -> bool {
     let besides = match service {
         "containerd" => asset == AssetName::Runc.as_str() || asset.starts_with(IMAGE),
-        "kubelet" => asset == AssetName::CniPlugins.as_str(),
+        // A Node that is Ready gets pods, and they need a network and Services.
+        "kubelet" => [AssetName::CniPlugins, AssetName::KubeProxy].iter().any(|name| name.as_str() == asset),
         _ => false,
     };
     besides || asset == service || asset == AssetName::Keelson.as_str()
@@ -43,7 +44,7 @@ pub fn waits_for(service: &str, asset: &str) -> bool {
 pub fn is_needed_first(asset: &str, role: Role) -> bool {
     match role {
         Role::ControlPlane => waits_for("etcd", asset) || waits_for("kube-apiserver", asset),
-        Role::Worker => waits_for("containerd", asset) || waits_for("kubelet", asset),
+        Role::Worker => waits_for("containerd", asset) || asset == AssetName::Kubelet.as_str(),
     }
 }
 

@@ -60,6 +60,12 @@ impl ControlPlane {
         [known, seeds].concat()
     }
 
+    pub async fn until_one_is_known(&self) {
+        while self.candidates().is_empty() {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    }
+
     /// The keys are made here and never leave.
     pub async fn join(&self, desired: &Desired, identity: &Identity, is_first: bool) -> Result<Grant> {
         let keys = [pki::new_key()?, pki::new_key()?, pki::new_key()?];

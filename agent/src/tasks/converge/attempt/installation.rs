@@ -1,7 +1,9 @@
 //! The part of an attempt that changes the machine, from the downloads to healthy services.
 
+use std::pin::pin;
+
 use futures_util::FutureExt;
-use futures_util::future::{LocalBoxFuture, Shared};
+use futures_util::future::{LocalBoxFuture, Shared, select};
 use tokio::time::Instant;
 
 use super::{Attempt, DAEMON};
@@ -10,6 +12,7 @@ use crate::cluster::etcd;
 use crate::machine::identity::Identity;
 use crate::machine::plan;
 use crate::model::{Paths, paths};
+use crate::node::join::ControlPlane;
 use crate::node::{Access, Desired, Drift, Update};
 use crate::platform::host::{Saved, own_digest};
 use crate::tasks::converge::Run;
@@ -81,6 +84,10 @@ impl Attempt<'_> {
         self.adopt(desired, identity)?;
 
         if let Some(identity) = identity.filter(|_| root.is_live()) {
+            if let Some((downloads, masters)) = downloads.clone().zip(ControlPlane::new(root, &self.boot)) {
+                // A join that fails is tried again only when the downloads have ended.
+                select(downloads, pin!(masters.until_one_is_known())).await;
+            }
             self.join(desired, identity).await?;
             let fetched = self.fetch_private_files(desired, identity).await;
             self.go_on_if_settled(fetched)?;

@@ -130,39 +130,50 @@ enum Command {
     Gossip(gossip::Args),
 }
 
-async fn dispatch(command: Command, output: Output) -> Result<()> {
+type Work = LocalBoxFuture<'static, Result<()>>;
+
+fn dispatch(command: Command, output: Output) -> Work {
     match command {
-        Command::Init(args) => init::run(args, output).await,
-        Command::Check(args) => check::run(args, output).await,
-        Command::Upgrade(args) => upgrade::run(args, output).await,
-        Command::Images(args) => images::run(args, output).await,
-        Command::Publish(args) => publish::run(args, output).await,
-        Command::Rollout(args) => rollout::run(args, output).await,
-        Command::Revisions(args) => revisions::list(args, output).await,
-        Command::Rollback(args) => revisions::rollback(args, output).await,
-        Command::Reboot(args) => reboot::run(args, output).await,
-        Command::Rotate(args) => rotate::run(args, output).await,
-        Command::Retire(args) => retire::run(args, output).await,
-        Command::UserData(args) => user_data::run(args, output).await,
-        Command::Kubeconfig(args) => kubeconfig::run(args, output).await,
-        Command::Credential(args) => credential::run(args, output).await,
-        Command::Health(args) => health::run(args, output).await,
-        Command::Logs(args) => logs::run(args, output).await,
-        Command::CarryOut { service } => crate::api::agent::carry_out(&up::live_root()?, &service).await,
-        Command::Up(args) => up::up(args, output).await,
-        Command::Repair(args) => up::repair(args, output).await,
-        Command::Status(args) => status::status(args, output).await,
-        Command::Doctor(args) => doctor::run(args, output).await,
-        Command::Reset(args) => reset::run(args, output).await,
-        Command::Members => status::members(output).await,
-        Command::Etcd(command) => etcd::run(command, output).await,
-        Command::Run => crate::daemon::run(up::live_root()?).await,
-        Command::ApiProxy(args) => api_proxy::run(args).await,
-        Command::ApplyUpdate => crate::tasks::update::updater::run(&up::live_root()?).await,
-        Command::HandOver(args) => hand_over::run(args).await,
-        Command::BlockMetadata(args) => block_metadata::run(args).await,
-        Command::Gossip(args) => gossip::run(args).await,
+        Command::Init(args) => boxed(|| init::run(args, output)),
+        Command::Check(args) => boxed(|| check::run(args, output)),
+        Command::Upgrade(args) => boxed(|| upgrade::run(args, output)),
+        Command::Images(args) => boxed(|| images::run(args, output)),
+        Command::Publish(args) => boxed(|| publish::run(args, output)),
+        Command::Rollout(args) => boxed(|| rollout::run(args, output)),
+        Command::Revisions(args) => boxed(|| revisions::list(args, output)),
+        Command::Rollback(args) => boxed(|| revisions::rollback(args, output)),
+        Command::Reboot(args) => boxed(|| reboot::run(args, output)),
+        Command::Rotate(args) => boxed(|| rotate::run(args, output)),
+        Command::Retire(args) => boxed(|| retire::run(args, output)),
+        Command::UserData(args) => boxed(|| user_data::run(args, output)),
+        Command::Kubeconfig(args) => boxed(|| kubeconfig::run(args, output)),
+        Command::Credential(args) => boxed(|| credential::run(args, output)),
+        Command::Health(args) => boxed(|| health::run(args, output)),
+        Command::Logs(args) => boxed(|| logs::run(args, output)),
+        Command::CarryOut { service } => {
+            boxed(|| async move { crate::api::agent::carry_out(&up::live_root()?, &service).await })
+        }
+        Command::Up(args) => boxed(|| up::up(args, output)),
+        Command::Repair(args) => boxed(|| up::repair(args, output)),
+        Command::Status(args) => boxed(|| status::status(args, output)),
+        Command::Doctor(args) => boxed(|| doctor::run(args, output)),
+        Command::Reset(args) => boxed(|| reset::run(args, output)),
+        Command::Members => boxed(|| status::members(output)),
+        Command::Etcd(command) => boxed(|| etcd::run(command, output)),
+        Command::Run => boxed(|| async move { crate::daemon::run(up::live_root()?).await }),
+        Command::ApiProxy(args) => boxed(|| api_proxy::run(args)),
+        Command::ApplyUpdate => boxed(|| async move { crate::tasks::update::updater::run(&up::live_root()?).await }),
+        Command::HandOver(args) => boxed(|| hand_over::run(args)),
+        Command::BlockMetadata(args) => boxed(|| block_metadata::run(args)),
+        Command::Gossip(args) => boxed(|| gossip::run(args)),
     }
+}
+
+/// A future is built on the stack, and that part of it stays resident. In a frame of its own, each command pays
+/// only for its own future.
+#[inline(never)]
+fn boxed<F: Future<Output = Result<()>> + 'static>(start: impl FnOnce() -> F) -> Work {
+    Box::pin(start())
 }
 
 /// What the man pages and the shell completions are made from.
@@ -175,11 +186,11 @@ pub fn main(version: &'static str) -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
     let outcome = if kops::is_nodeup_call(&words) {
         log::start(false);
-        run(false, Box::pin(kops::nodeup(&words[1..])))
+        run(false, boxed(|| async move { kops::nodeup(&words[1..]).await }))
     } else {
         let cli = parse(version).unwrap_or_else(|error| wrong_usage(&words, &error));
         log::start(cli.verbose);
-        let outcome = run(matches!(cli.command, Command::Run), Box::pin(dispatch(cli.command, cli.output)));
+        let outcome = run(matches!(cli.command, Command::Run), dispatch(cli.command, cli.output));
         let printed = cli.output.finish(outcome.as_ref().err());
         outcome.and(printed)
     };
@@ -212,7 +223,7 @@ fn wrong_usage(words: &[OsString], error: &clap::Error) -> ! {
     error.exit()
 }
 
-fn run(is_daemon: bool, work: LocalBoxFuture<'_, Result<()>>) -> Result<()> {
+fn run(is_daemon: bool, work: Work) -> Result<()> {
     // Files get the modes that the plan gives them, whoever started the run.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     crate::platform::net::init();

@@ -25,6 +25,13 @@ pub struct Ledger {
     pub overrides: Overrides,
 }
 
+impl Ledger {
+    /// The machine has never been ready. An image that was baked for the cluster has a revision, but no role yet.
+    pub fn is_new(&self) -> bool {
+        self.role.is_none() || (!self.settled && self.previous.is_none())
+    }
+}
+
 impl Saved for Ledger {
     const PATH: &str = "/var/lib/keelson/node.json";
     const CARE: Care = Care::Spared;

@@ -22,7 +22,7 @@ const FRESHNESS: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Assets {
     uploads: Arc<Uploads>,
-    /// Those in gossip, which a worker enters once it has its assets; and when that was read.
+    /// Those that are alive in gossip, and when that was read. Some may still be fetching themselves.
     workers: Mutex<(Vec<IpAddr>, Option<Instant>)>,
 }
 

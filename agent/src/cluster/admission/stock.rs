@@ -10,7 +10,9 @@ use super::Admission;
 use crate::base::{Digest, Result};
 use crate::model::Paths;
 use crate::model::spec::PerArch;
+use crate::node::Ledger;
 use crate::platform::fetch::{Asset, Layout, Progress};
+use crate::platform::host::Saved;
 
 /// After a failure, workers are left to their own sources for this long.
 const PAUSE: Duration = Duration::from_mins(1);
@@ -40,6 +42,10 @@ impl Admission {
         let programs = spec.assets.values().flat_map(PerArch::all).map(|pin| (pin, ROOM_FOR_A_PROGRAM));
         let images = spec.images.iter().flat_map(PerArch::all).map(|pin| (pin, ROOM_FOR_AN_IMAGE));
         let Some((pin, room)) = programs.chain(images).find(|(pin, _)| pin.sha256 == sha256) else { return Ok(false) };
+        // A new master answers while its own downloads still run.
+        if Ledger::peek(&self.root).is_some_and(|ledger| ledger.is_new()) {
+            return Ok(true);
+        }
         let mut downloads = self.stock.downloads();
         match downloads.get(&sha256) {
             Some(Download::Running) => return Ok(true),

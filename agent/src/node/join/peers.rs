@@ -10,11 +10,11 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::client::refusal;
-use super::{ControlPlane, Grant, Masters};
+use super::{ControlPlane, Masters};
 use crate::base::{Digest, Error, Result};
 use crate::machine::identity::Identity;
 use crate::model::join::protocol::{self, MESSAGE_LIMIT, Referral};
-use crate::node::Desired;
+use crate::node::{Desired, Ledger};
 use crate::platform::fetch::Peers;
 use crate::platform::host::{Root, Saved};
 use crate::platform::net::{Backoff, Body};
@@ -27,7 +27,7 @@ const WORKER_LIMIT: Duration = Duration::from_secs(1);
 const MOST_SILENT: u32 = 3;
 /// A master gets a second chance with each asset, since it alone can name workers.
 const CHANCES_OF_A_MASTER: usize = 2;
-/// For busy masters. A node that has joined may be holding up a rollout or a repair.
+/// For busy masters. A node that has been ready may be holding up a rollout or a repair.
 const PATIENCE: Duration = Duration::from_secs(30);
 const PATIENCE_WHEN_NEW: Duration = Duration::from_mins(15);
 /// A master on the same link answers a new worker's call within this time.
@@ -105,14 +105,14 @@ impl PeerSearch {
             masters,
             identity: identity.clone(),
             cas: desired.revision.cas.cluster.clone(),
-            is_new: Grant::peek(root).is_none(),
+            is_new: Ledger::peek(root).unwrap_or_default().is_new(),
             began: Instant::now(),
             state: Mutex::default(),
         })
     }
 
-    /// A new worker waits for a master, as it must in order to join. Else all that boot before their masters would
-    /// go to the mirror. A master that refuses is of the first release, or will say why when the worker joins.
+    /// A new worker waits for a master, without which it cannot get ready. Else all that boot before their masters
+    /// would go to the mirror. A master that refuses is of the first release, or will say why when the worker joins.
     fn verdict(&self, errors: Vec<Error>) -> Result<()> {
         let waits = self.is_new && errors.iter().all(Error::is_transient);
         let error = self.masters.failure(errors);

@@ -14,12 +14,8 @@ use crate::node::join::{self, ControlPlane, Greeter, Masters};
 use crate::node::{Access, Desired, settled_copy};
 
 impl Attempt<'_> {
-    /// It has never been ready. An image that was baked for the cluster has a revision, but no role yet.
     pub(super) fn is_new(&self) -> bool {
-        let ledger = &self.ledger;
-        self.run.root.is_live()
-            && !self.run.policy.restores()
-            && (ledger.role.is_none() || (!ledger.settled && ledger.previous.is_none()))
+        self.run.root.is_live() && !self.run.policy.restores() && self.ledger.is_new()
     }
 
     pub(super) async fn first_revision(&mut self, saved: Option<Desired>) -> Result<Desired> {

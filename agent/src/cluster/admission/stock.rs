@@ -53,6 +53,11 @@ impl Admission {
             _ if self.root.free_space(Paths::new(&own.boot.install_dir).packages()) < room => return Ok(false),
             _ => {}
         }
+        // Those that run may yet take that much each.
+        let running = downloads.values().filter(|it| matches!(it, Download::Running)).count() as u64;
+        if self.root.free_space(Paths::new(&own.boot.install_dir).packages()) < room + running * ROOM_FOR_AN_IMAGE {
+            return Ok(true);
+        }
         let fetcher = self.revisions.access()?.fetcher(&self.root, own, None, Progress::hidden());
         let asset = Asset { name: "original".into(), sha256, urls: pin.urls.clone(), layout: Layout::Data };
         downloads.insert(sha256, Download::Running);

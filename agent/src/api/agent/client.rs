@@ -15,7 +15,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 use crate::base::{Code, Error, IoContext, Kind, Result, text};
 use crate::cluster::health::Health;
 use crate::model::agent::{self as protocol, Credential, Frame, Hello, NODE_PARAMETER, Order, Refusal, Request};
-use crate::platform::net::{self, Policy};
+use crate::platform::net::{self, Body, Policy};
 use crate::platform::pki::tls;
 
 /// How long the addresses at hand have before others are looked for, and a master that is not ready before it is taken.
@@ -86,9 +86,8 @@ impl Masters {
     }
 
     async fn read<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        self.send(request).await?.json().await.map_err(|cause| match cause.is_decode() {
-            true => Error::permanent("the master's answer cannot be read").fix("use the keelson that the cluster runs"),
-            false => self.policy.explain(&cause),
+        serde_json::from_slice(&whole(self.send(request).await?).await?).map_err(|_| {
+            Error::permanent("the master's answer cannot be read").fix("use the keelson that the cluster runs")
         })
     }
 
@@ -101,7 +100,8 @@ impl Masters {
             _ => Kind::Permanent,
         };
         let unreadable = Refusal { message: format!("the master answered {}", response.status()), fix: None };
-        let Refusal { message, fix } = response.json().await.unwrap_or(unreadable);
+        let Refusal { message, fix } =
+            serde_json::from_slice(&whole(response).await.unwrap_or_default()).unwrap_or(unreadable);
         Err(Error { fix: fix.as_deref().map(text::printable), ..Error::new(kind, text::printable(&message)) })
     }
 
@@ -120,6 +120,11 @@ impl Masters {
             ))
         }
     }
+}
+
+/// A master passes a worker's answer on as it comes, however long that is.
+async fn whole(response: Response) -> Result<Vec<u8>> {
+    Body::from_response(response).read_all(protocol::FRAME_LIMIT, "the master's answer").await
 }
 
 /// A master's own refusal says more than the silence of the others.
@@ -226,5 +231,18 @@ impl Client {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_answer_with_no_end_is_given_up() {
+        let piece = bytes::Bytes::from(vec![b' '; 1 << 20]);
+        let endless = futures_util::stream::repeat(piece).map(Ok::<_, std::io::Error>);
+        let error = whole(hyper::Response::new(reqwest::Body::wrap_stream(endless)).into()).await.unwrap_err();
+        assert!(error.message.contains("is larger than"), "{error}");
     }
 }

@@ -3,6 +3,7 @@
 //! Nova, Ironic and the tools that write config drives differ in their types and their nulls. So each field is read by
 //! itself, and one that is odd costs no other.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde_json::Value;
@@ -12,6 +13,11 @@ use super::address::Candidate;
 
 /// A VLAN on a bond of ports has three.
 const MOST_LAYERS: usize = 4;
+/// Of any list. A trunk with every VLAN has 4,095 links.
+const MOST_ITEMS: usize = 4096;
+const MOST_MACS: usize = 64;
+/// InfiniBand's has 59 letters.
+const LONGEST_MAC: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct NetworkData {
@@ -39,7 +45,7 @@ struct Subnet {
 }
 
 fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
+    list.as_array().map_or(&[], |all| &all[..all.len().min(MOST_ITEMS)])
 }
 
 fn text(value: &Value) -> &str {
@@ -54,11 +60,21 @@ impl NetworkData {
     pub fn of(document: &Value) -> Self {
         let all = items(&document["links"]);
         let mut links: Vec<_> = all.iter().map(Link::of).collect();
+        let mut places = BTreeMap::new();
+        for (place, stated) in all.iter().enumerate() {
+            places.entry(text(&stated["id"])).or_insert(place);
+        }
+        let place_of = |name: &Value| places.get(name.as_str()?).copied();
         for _ in 1..MOST_LAYERS {
-            links = links.iter().zip(all).map(|(link, stated)| link.completed(stated, &links)).collect();
+            let completed = |(link, stated): (&Link, &Value)| {
+                let names = items(&stated["bond_links"]).iter().chain([&stated["vlan_link"]]);
+                let below = BTreeSet::from_iter(names.filter_map(place_of));
+                link.completed(&Vec::from_iter(below.into_iter().map(|place| &links[place])))
+            };
+            links = links.iter().zip(all).map(completed).collect();
         }
         let subnet = |stated: &Value| Subnet {
-            link: links.iter().find(|link| link.id == stated["link"]).cloned().unwrap_or_default(),
+            link: place_of(&stated["link"]).map(|place| links[place].clone()).unwrap_or_default(),
             network_id: text(&stated["network_id"]).into(),
             is_ipv6: text(&stated["type"]).starts_with("ipv6"),
             address: text(&stated["ip_address"]).split('/').next().and_then(|address| address.parse().ok()),
@@ -110,19 +126,17 @@ impl Link {
         let mac = stated["vlan_mac_address"].as_str().or(stated["ethernet_mac_address"].as_str());
         Self {
             id: text(&stated["id"]).into(),
-            macs: mac.map(str::to_ascii_lowercase).into_iter().collect(),
+            macs: mac.filter(|mac| mac.len() <= LONGEST_MAC).map(str::to_ascii_lowercase).into_iter().collect(),
             vlan: number(&stated["vlan_id"]).and_then(|id| id.try_into().ok()),
             mtu: number(&stated["mtu"]).and_then(|mtu| mtu.try_into().ok()),
         }
     }
 
     /// With what it leaves to the links below it.
-    fn completed(&self, stated: &Value, links: &[Self]) -> Self {
-        let names = || items(&stated["bond_links"]).iter().chain([&stated["vlan_link"]]);
-        let below = || links.iter().filter(|link| names().any(|name| link.id == *name));
-        let mut link = Self { mtu: self.mtu.or_else(|| below().find_map(|link| link.mtu)), ..self.clone() };
+    fn completed(&self, below: &[&Self]) -> Self {
+        let mut link = Self { mtu: self.mtu.or_else(|| below.iter().find_map(|link| link.mtu)), ..self.clone() };
         if link.macs.is_empty() {
-            link.macs = below().flat_map(|link| link.macs.clone()).take(64).collect();
+            link.macs = below.iter().flat_map(|link| &link.macs).take(MOST_MACS).cloned().collect();
         }
         link
     }
@@ -206,6 +220,17 @@ mod tests {
         let candidates = all.map(|(address, vlan)| live(address, MAC, vlan));
         let found = ["native", "public", "tenant", "storage"].map(|network| on(&bare_metal(), network, &candidates));
         assert_eq!(found, all.map(|(address, _)| address));
+    }
+
+    #[test]
+    fn a_document_of_the_largest_size_takes_bounded_time_and_memory() {
+        assert_eq!(NetworkData::of(&json!({"links": vec![0; 500_000]})).links.len(), MOST_ITEMS);
+
+        let data = NetworkData::of(&json!({
+            "links": [{"id": "a", "ethernet_mac_address": "f".repeat(500_000)}],
+            "networks": vec![json!({"link": "a"}); 30_000],
+        }));
+        assert!(data.subnets.len() == MOST_ITEMS && data.subnets.iter().all(|subnet| subnet.link.macs.is_empty()));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use time::OffsetDateTime;
 
 use super::{GossipPass, Grant, Greeter, MachineKey, Masters, Unverified, pass};
-use crate::base::{Error, Result, Secret};
+use crate::base::{Error, Kind, Result, Secret, text};
 use crate::machine::identity::Identity;
 use crate::machine::plan::NodeProfiles;
 use crate::model::boot::{BootConfig, Privilege};
@@ -191,9 +191,8 @@ pub(super) async fn refusal(response: Response) -> Error {
     let bytes = Body::from_response(response).read_all(MESSAGE_LIMIT, "a master's answer").await.unwrap_or_default();
     let said =
         serde_json::from_slice(&bytes).unwrap_or(Refusal { message: format!("it answered {status}"), fix: None });
-    let error =
-        if net::is_transient_status(status) { Error::transient(said.message) } else { Error::permanent(said.message) };
-    Error { fix: said.fix, ..error }
+    let kind = if net::is_transient_status(status) { Kind::Transient } else { Kind::Permanent };
+    Error { fix: said.fix.as_deref().map(text::printable), ..Error::new(kind, text::printable(&said.message)) }
 }
 
 #[async_trait]
@@ -212,5 +211,16 @@ impl Store for ControlPlane {
             |headers: HeaderMap| self.ask(&[], Method::GET, &path, move |request| request.headers(headers.clone()));
         let response = net::from_offset(offset, get).await?;
         Ok((response.status() != StatusCode::NOT_FOUND).then(|| Body::from_response(response)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_refusal_cannot_steer_the_console() {
+        let answer = hyper::Response::builder().status(403).body(r#"{"message": "a\u001b[2J", "fix": "b\nready"}"#);
+        assert_eq!(refusal(answer.unwrap().into()).await, Error::permanent("a [2J").fix("b ready"));
     }
 }

@@ -14,6 +14,8 @@ use crate::base::{Error, Result, text};
 
 /// Keeps `A=$A$A`, repeated, from filling the memory.
 const LONGEST_VALUE: usize = 8192;
+/// Likewise for many copies of one long value.
+const MOST_EXPANSIONS: usize = 4096;
 
 #[derive(Clone, PartialEq)]
 enum Value {
@@ -51,7 +53,12 @@ pub(super) fn parse(text: &str, path: &Path, ambient: &Variables) -> Result<Sett
         )
     };
     let mut script = Script { ambient, variables: BTreeMap::new(), blocks: Vec::new(), succeeded: None };
+    let mut expansions = 0;
     for command in shell::split(text).map_err(|line| refuse(line, "a quote or bracket is not closed".into()))? {
+        expansions += command.words.iter().flatten().filter(|part| matches!(part, Part::Variable { .. })).count();
+        if expansions > MOST_EXPANSIONS {
+            return Err(refuse(command.line, format!("the file uses variables more than {MOST_EXPANSIONS} times")));
+        }
         script.follow(&command);
     }
     let mut settings = Settings::new(path.display().to_string(), Dialect::Variables, path);

@@ -28,6 +28,8 @@ pub(super) struct Command {
     pub after: Option<bool>,
 }
 
+/// Each letter of a word looks back for a name, which must not take time by the square of the word's length.
+const LONGEST_NAME: usize = 128;
 const RUNS: Part = Part::Opaque("comes from a command");
 const UNQUOTED: Part = Part::Opaque("has a character outside quotes that the shell would act on");
 
@@ -103,8 +105,8 @@ impl Reader<'_> {
     fn word(&mut self) -> Option<Word> {
         let mut word = Word::new();
         while let Some(next) = self.rest.next_if(|c| !c.is_whitespace() && !matches!(c, ';' | '&' | '|')) {
-            let starts_value =
-                matches!(word.as_slice(), [Part::Text(text)] if text.strip_suffix('=').is_some_and(is_name));
+            let starts_value = matches!(word.as_slice(), [Part::Text(text)]
+                if text.len() <= LONGEST_NAME && text.strip_suffix('=').is_some_and(is_name));
             match next {
                 '\'' => word.push(Part::Text(self.until('\'')?)),
                 '"' => self.double_quoted(&mut word)?,

@@ -13,49 +13,9 @@ use super::*;
 const URL: &str = "https://keystone.test:5000/v3";
 
 /// In the form of Horizon's download.
-const HORIZON: &str = r#"#!/usr/bin/env bash
-# Don't edit: it's "generated".
-export OS_AUTH_URL=https://keystone.test:5000
-export OS_PROJECT_ID=0123
-export OS_PROJECT_NAME="web shop"
-export OS_USER_DOMAIN_NAME="people"
-if [ -z "$OS_USER_DOMAIN_NAME" ]; then unset OS_USER_DOMAIN_NAME; fi
-export OS_PROJECT_DOMAIN_ID=""
-if [ -z "$OS_PROJECT_DOMAIN_ID" ]; then unset OS_PROJECT_DOMAIN_ID; fi
-unset OS_TENANT_ID
-export OS_USERNAME="ada"
-echo "Password for $OS_USERNAME in $OS_PROJECT_NAME: "
-read -sr OS_PASSWORD_INPUT
-export OS_PASSWORD=$OS_PASSWORD_INPUT
-export OS_REGION_NAME="east"
-if [ -z "$OS_REGION_NAME" ]; then unset OS_REGION_NAME; fi
-export OS_INTERFACE=public
-export OS_IDENTITY_API_VERSION=3
-"#;
-
-const YAML: &str = "clouds:
-  prod:
-    auth:
-      auth_url: https://keystone.test:5000/v3/  # Keystone
-      username: ada
-      project_id: 0123
-      user_domain_name: 'people'
-    regions: [east, {name: west}]
-    identity_api_version: 3
-    metrics: {statsd: {port: 8125}}
-";
-
-const CONF: &str = "; for the cloud controller
-[global]
-Auth-URL = https://keystone.test:5000/v2.0
-username=ada ; not the admin
-tenant-id = \"0123\"
-domain-name = people
-region = east
-os-endpoint-type = publicURL
-[LoadBalancer]
-region = other
-";
+const HORIZON: &str = include_str!("../../../../tests/credentials/openrc");
+const YAML: &str = include_str!("../../../../tests/credentials/clouds.yaml");
+const CONF: &str = include_str!("../../../../tests/credentials/cloud.conf");
 
 fn ada(password: &str) -> Value {
     json!({
@@ -296,6 +256,22 @@ fn an_openrc_is_never_run_and_never_guessed_at() {
         assert!(error.contains(cause) && !error.contains("hunter2"), "{lines}: {error}");
     }
     assert!(!ran.exists());
+}
+
+#[test]
+fn an_openrc_cannot_fill_the_memory_with_copies_of_a_long_value() {
+    let long = format!("A={}\n", "a".repeat(8000));
+    for copies in [(0..5000).map(|number| format!("B{number}=$A\n")).collect(), "B=$A ".repeat(5000)] {
+        let error = password_in(&format!("{long}{copies}")).unwrap_err();
+        assert!(error.message.contains("uses variables more than 4096 times"), "{error}");
+    }
+}
+
+/// To look back over the name at each `=` would take hours.
+#[test]
+fn an_openrc_of_one_long_word_is_read_to_its_end() {
+    let word = format!("{}{}", "a".repeat(500_000), "=".repeat(500_000));
+    assert_eq!(password_in(&format!("{word}\nOS_PASSWORD=p")).as_deref(), Ok("p"));
 }
 
 proptest! {

@@ -1,15 +1,15 @@
-//! What must hold for any input. The property tests below and the targets in fuzz/ both run these.
+//! What must hold for any input. The property tests below and the targets in keelson's fuzz/ both run these.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::protocol::{Memory, Node, Output, Retention, Start};
-use crate::wire::card::{Body, Card, NodeId, Verifier, Version};
+use crate::wire::card::{Body, Card, NodeId, Verifier, Verify, Version};
 use crate::wire::message::{Datagram, Turn};
 use crate::wire::seal::Serial;
 use crate::wire::{self, MAX_DATAGRAM, MAX_FRAME};
-use crate::{Certificate, Config, Key, Names, Trust, hosts, name};
+use crate::{Authority, Certificate, Config, Key, Names, NodeKey, Subject, Trust, hosts, name};
 
 /// Gives `input` to a node in every role that bytes from outside can have, sealed as a holder of the key would.
 pub fn wire(input: &[u8]) {
@@ -40,6 +40,9 @@ pub fn wire(input: &[u8]) {
     if let Ok(certificate) = wire::decode::<Certificate>(input) {
         assert!(!certificate.is_from(&[]));
     }
+    if let Ok(body) = wire::decode(input) {
+        certified_card(body);
+    }
 
     let mut reading = Duration::ZERO;
     for _ in 0..8 {
@@ -49,6 +52,19 @@ pub fn wire(input: &[u8]) {
     assert!(node.view().names.keys().all(|name| name::is_valid(name)));
     for output in node.take_outputs() {
         assert!(!matches!(output, Output::Datagram(_, bytes) if bytes.len() > MAX_DATAGRAM));
+    }
+}
+
+/// A node that signs what it likes publishes only the names that its certificate allows.
+fn certified_card(body: Body) {
+    let (authority, key) = (Authority([4; 32]), NodeKey([5; 32]));
+    let verifier = Verifier::new("fuzz", &Trust::Observer { authorities: vec![authority.public()] });
+    let is_believed = |body| verifier.verify(&Card::sign("fuzz", body, Some(&key)).signed).is_ok();
+    assert!(!is_believed(body.clone()), "it has made its own certificate");
+
+    let subject = Subject { name: "m".into(), role: "master".into(), may_publish: vec!["*.c".into()], generation: 1 };
+    if is_believed(Body { certificate: Some(authority.certify(&key.public(), subject)), ..body.clone() }) {
+        assert!(body.name == "m" && body.records.iter().all(|it| it.name == "m" || it.name.ends_with(".c")));
     }
 }
 

@@ -71,7 +71,7 @@ fn awaited(health: &Health) -> String {
     text::printable(&first.unwrap_or_else(|| "the rollout is under way".into()))
 }
 
-fn as_text(health: &Health) -> String {
+pub fn as_text(health: &Health) -> String {
     let verdict = match health.problems.len() {
         0 => "healthy".into(),
         1 => "1 problem".into(),

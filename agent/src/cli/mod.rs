@@ -44,6 +44,7 @@ use futures_util::future::LocalBoxFuture;
 
 use crate::base::{Code, Error, IoContext, Kind, Result};
 use crate::kops;
+pub use health::as_text as health_text;
 pub use output::Output;
 
 /// Turns a bare VM into a Kubernetes node, and keeps it one

@@ -26,6 +26,7 @@ mod task;
 
 use std::path::Path;
 
+pub use apply::hosts::edit as edit_hosts;
 pub use arguments::is_nodeup_call;
 pub use diagnosis::{examine, explain};
 pub use nodeup::nodeup;

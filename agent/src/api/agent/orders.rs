@@ -73,7 +73,7 @@ impl Slots {
 }
 
 /// keelson's own. For the orders that it does not run, they only go into the log.
-pub(super) fn arguments(request: &Request) -> Vec<String> {
+pub fn arguments(request: &Request) -> Vec<String> {
     let words = |line: &str| Vec::from_iter(line.split(' ').map(String::from));
     let with = |flag: &str, is_on: bool| Vec::from_iter(is_on.then(|| flag.to_owned()));
     let names = |names: &[String]| Vec::from_iter(names.iter().map(|name| name.trim().to_owned()));

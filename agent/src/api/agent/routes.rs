@@ -29,16 +29,7 @@ type Reply = Result<Answer, Refused>;
 
 pub(super) async fn route(agent: &Agent, slots: &Slots, peer: Caller, request: hyper::Request<Incoming>) -> Reply {
     let (head, body) = request.into_parts();
-    let behind = on_behalf(&peer, &head)?;
-    let (own, query) = (&agent.known.identity.name, head.uri.query().unwrap_or_default());
-    let node = url::form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == NODE_PARAMETER);
-    let other = node.map(|(_, node)| node.into_owned()).filter(|node| node != own);
-    if let Some(other) = other.as_ref().filter(|_| behind.is_some()) {
-        return Err(Error::permanent(format!("the machine at the address of {other:?} is {own}"))
-            .fix("see `keelson health`")
-            .into());
-    }
-    let (caller, path) = (behind.unwrap_or(peer), head.uri.path());
+    let ((caller, other), path) = (parties(peer, &head, &agent.known.identity.name)?, head.uri.path());
 
     if let (&Method::POST, protocol::ORDERS) = (&head.method, path) {
         let (request, bytes) = read_order::<Request>(body).await?;
@@ -120,6 +111,20 @@ impl Agent {
     pub fn as_master(&self) -> Result<&Surveyor> {
         self.surveyor.as_ref().ok_or_else(|| Error::invalid("only a master answers that").fix("ask one"))
     }
+}
+
+/// Who calls, and the node that is meant unless that is this one, whose name is `own`.
+pub fn parties(peer: Caller, head: &Parts, own: &str) -> Result<(Caller, Option<String>)> {
+    let behind = on_behalf(&peer, head)?;
+    let query = head.uri.query().unwrap_or_default();
+    let node = url::form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == NODE_PARAMETER);
+    let other = node.map(|(_, node)| node.into_owned()).filter(|node| node != own);
+    if let Some(other) = other.as_ref().filter(|_| behind.is_some()) {
+        return Err(
+            Error::permanent(format!("the machine at the address of {other:?} is {own}")).fix("see `keelson health`")
+        );
+    }
+    Ok((behind.unwrap_or(peer), other))
 }
 
 /// Whom a master calls for. Anybody else's word counts for nothing.

@@ -250,7 +250,7 @@ async fn names_in_use(desired: &Desired, access: &Access) -> Vec<String> {
     urls.iter().filter_map(Url::host_str).chain(registries).map(str::to_owned).chain(spec.api.names.clone()).collect()
 }
 
-fn check_request(spec: &Cluster, source: IpAddr, request: &JoinRequest) -> Result<()> {
+pub fn check_request(spec: &Cluster, source: IpAddr, request: &JoinRequest) -> Result<()> {
     // A worker may truly have one of these, so only a bare claim is refused.
     let is_spoken_for = |address: &IpAddr| {
         spec.gossip.seeds.contains(address)

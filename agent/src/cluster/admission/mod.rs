@@ -5,4 +5,4 @@ mod machines;
 mod revisions;
 mod stock;
 
-pub use decision::Admission;
+pub use decision::{Admission, check_request};

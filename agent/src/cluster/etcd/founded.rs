@@ -13,7 +13,7 @@ const SIZE_LIMIT: usize = 64 * 1024;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Founded {
+pub struct Founded {
     cluster_id: String,
     epoch: u64,
     noted: String,

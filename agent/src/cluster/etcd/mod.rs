@@ -30,7 +30,7 @@ pub(crate) use damage::check_unchanged;
 pub use damage::{DATA_CHECK, Damage, until_damaged};
 pub use epoch::{heed_restores, is_superseded, own_epoch};
 pub use folder::{holds_others_data, is_blank, published_node_record};
-pub use founded::sign_founding_again;
+pub use founded::{Founded, sign_founding_again};
 pub(crate) use leadership::step_down;
 pub use member::Member;
 pub use record::NodeRecord;

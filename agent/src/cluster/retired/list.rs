@@ -124,7 +124,7 @@ impl List {
     }
 
     /// Empty unless a master vouches for it. A later format is an error, so it is never overwritten.
-    pub(super) fn verified(bytes: &[u8], keys: &ControlPlaneKeys) -> Result<Self> {
+    pub fn verified(bytes: &[u8], keys: &ControlPlaneKeys) -> Result<Self> {
         let signed = unless_damaged(Signed::from_json(bytes, "the list of retired machines"))?;
         let mac_key = MacKey::of_masters(Some(keys), PURPOSE);
         let authentic = signed.filter(|signed| mac_key.verify(&signed.list.to_string(), &signed.mac));

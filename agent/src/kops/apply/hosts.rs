@@ -33,7 +33,7 @@ pub(super) fn apply(applier: &Applier<'_>, markers: [&str; 2], names: &Names, yi
 }
 
 /// One block results, at the end, unless the only one is right already. A marker without its partner is dropped.
-fn edit(file: &[u8], [begin, end]: [&str; 2], names: &Names) -> Vec<u8> {
+pub fn edit(file: &[u8], [begin, end]: [&str; 2], names: &Names) -> Vec<u8> {
     let (mut outside, mut inside) = (Vec::<&[u8]>::new(), Vec::new());
     let (mut begun, mut markers) = (None, 0);
     for line in file.split_inclusive(|byte| *byte == b'\n') {

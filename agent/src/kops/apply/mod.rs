@@ -1,7 +1,7 @@
 //! Carries out a plan's tasks in their order. The common steps go to the applier.
 
 mod files;
-mod hosts;
+pub(super) mod hosts;
 mod jobs;
 mod packages;
 

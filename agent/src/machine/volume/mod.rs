@@ -26,9 +26,9 @@ use crate::platform::host::{Root, selinux};
 use crate::platform::openstack::{Session, VOLUME_TAG};
 use choice::Seeker;
 pub use claim::how_to_delete_attachment;
-use ext4::Brand;
+pub use ext4::{Brand, hyphenated};
 use filesystem::Filesystem;
-use probe::Content;
+pub use probe::{Content, Disk};
 use record::{Memory, Record};
 pub use writers::heartbeat;
 

@@ -13,4 +13,4 @@
 pub mod hint;
 pub(crate) mod protocol;
 
-pub use protocol::server_name;
+pub use protocol::{JoinRequest, server_name};

@@ -32,7 +32,7 @@ pub fn server_name(cluster: &str) -> String {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct JoinRequest {
+pub struct JoinRequest {
     pub name: String,
     pub instance_id: String,
     pub addresses: Vec<IpAddr>,

@@ -10,7 +10,7 @@ use crate::base::Result;
 use crate::machine::plan::{self, Step};
 use crate::model::spec::Role;
 
-/// How long the first service's assets may have the cores and the link to themselves. On a slow link, more
+/// How long the assets that are needed first may have the cores and the link to themselves. On a slow link, more
 /// connections are worth more.
 const HEAD_START: Duration = Duration::from_secs(2);
 
@@ -54,11 +54,10 @@ impl Arrivals {
 
     /// Returns when the download of `asset` may begin.
     pub async fn give_way(&self, asset: &str, role: Role) {
-        let is_ahead = |(name, stage): (&String, &Stage)| *stage == Stage::Coming && plan::is_needed_first(name, role);
-        if !plan::is_needed_first(asset, role) {
-            let mut stages = self.stages.subscribe();
-            _ = tokio::time::timeout(HEAD_START, stages.wait_for(|stages| !stages.iter().any(is_ahead))).await;
-        }
+        let wave = plan::wave_of(asset, role);
+        let is_ahead = |(name, stage): (&String, &Stage)| *stage == Stage::Coming && plan::wave_of(name, role) < wave;
+        let mut stages = self.stages.subscribe();
+        _ = tokio::time::timeout(HEAD_START, stages.wait_for(|stages| !stages.iter().any(is_ahead))).await;
     }
 
     /// Waits for the assets of `service`, and returns whether it has them all.

@@ -28,7 +28,7 @@ pub use impact::Impact;
 pub use kubeconfig::embedded_kubeconfig;
 pub use kubelet::NodeProfiles;
 pub use node::{Machine, Node, network_policy, no_proxy_list};
-pub use programs::{asset_steps, is_needed_first, own_binary, services_run_from, waits_for};
+pub use programs::{asset_steps, own_binary, services_run_from, waits_for, wave_of};
 pub use restarts::restarts;
 pub use step::{Contents, Service, Step};
 pub use unit::{environment_line, escaped};

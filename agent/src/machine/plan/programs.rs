@@ -40,12 +40,13 @@ pub fn waits_for(service: &str, asset: &str) -> bool {
     besides || asset == service || asset == AssetName::Keelson.as_str()
 }
 
-/// Whether the asset begins the longest chain of starts on a new machine.
-pub fn is_needed_first(asset: &str, role: Role) -> bool {
-    match role {
+/// The order of a new machine's downloads: first what begins the longest chain of starts, and last what no service needs.
+pub fn wave_of(asset: &str, role: Role) -> u8 {
+    let is_first = match role {
         Role::ControlPlane => waits_for("etcd", asset) || waits_for("kube-apiserver", asset),
         Role::Worker => waits_for("containerd", asset) || asset == AssetName::Kubelet.as_str(),
-    }
+    };
+    u8::from(!is_first) + u8::from(asset == AssetName::Kubectl.as_str())
 }
 
 pub(super) fn steps(node: &Node<'_>) -> Result<Vec<Step>> {

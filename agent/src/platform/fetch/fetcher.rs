@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::Semaphore;
 use url::Url;
 
@@ -30,13 +31,17 @@ pub struct Fetcher {
     stores: Vec<Arc<dyn Store>>,
     progress: Progress,
     turns: Arc<Semaphore>,
+    /// Programs are written on half of the cores. On all, they would flood the disk and hold up the inflating.
+    writers: Arc<Semaphore>,
     peers: Option<Arc<dyn Peers>>,
     is_shared: fn(&Asset) -> bool,
 }
 
 impl Fetcher {
     pub fn new(http: Http, stores: Vec<Arc<dyn Store>>, progress: Progress) -> Self {
-        Self { http, stores, progress, turns: Arc::new(Semaphore::new(AT_ONCE)), peers: None, is_shared: |_| false }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let (turns, writers) = (Semaphore::new(AT_ONCE).into(), Semaphore::new(cores.div_ceil(2)).into());
+        Self { http, stores, progress, turns, writers, peers: None, is_shared: |_| false }
     }
 
     /// Asks `peers` before any other source, and keeps the archive of each asset that `is_shared`.
@@ -63,7 +68,9 @@ impl Fetcher {
         };
         let (owned, folder) = (asset.clone(), folder.to_owned());
         let Some(spool) = blocking(move || Spool::unless_installed(&owned, &folder)).await? else { return Ok(()) };
-        let mut transfer = Transfer { http: &self.http, asset, meter: self.progress.meter(&asset.name), spool };
+        let writers = turn.is_some().then_some(&*self.writers);
+        let mut transfer =
+            Transfer { http: &self.http, writers, asset, meter: self.progress.meter(&asset.name), spool };
         if let Some(peers) = self.peers.as_deref().filter(|_| !transfer.spool.is_complete()) {
             transfer = transfer.ask_peers(peers).await?;
         }
@@ -119,6 +126,7 @@ enum Miss {
 /// source's failure is a `Miss`; an `Err`, such as a full disk, is one that no other would repair.
 struct Transfer<'a> {
     http: &'a Http,
+    writers: Option<&'a Semaphore>,
     asset: &'a Asset,
     meter: Meter,
     spool: Spool,
@@ -269,7 +277,9 @@ impl Transfer<'_> {
         self = self.on_disk(move |spool| spool.reserve(total)).await?;
         let broke = loop {
             let (bytes, end) = batch::next(&mut body.stream).await;
+            let writer = OptionFuture::from(self.writers.map(Semaphore::acquire)).await;
             self = self.on_disk(move |spool| spool.append(&bytes)).await?;
+            drop(writer);
             let length = self.spool.length();
             self.meter.reached(length);
             let ended =

@@ -41,6 +41,11 @@ rules:
   - level: None
     users: *programs
     resources: *leases
+  # Each master tells the workers twice a minute that it keeps their routes.
+  - level: None
+    users: [keelson]
+    namespaces: [keelson-routes]
+    resources: [{group: "", resources: [configmaps], resourceNames: [heartbeat]}]
 
   - level: Request
     verbs: [create, update, patch, delete, deletecollection]

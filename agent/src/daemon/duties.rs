@@ -153,7 +153,7 @@ async fn inside(root: &Root, known: &Known, sessions: &Sessions, gossiper: &Goss
     duties.add("gossip", || gossiper.run(root, known));
     duties.add("the list of members", || gossiper.with(|gossip| names::follow(root, gossip)));
     duties.add("the list of names", || gossiper.with(|gossip| async move { pods::share_names(root, &gossip).await }));
-    duties.add("the pod network", || pods::keep(root, revision, &known.identity));
+    duties.add("the pod network", || pods::keep(root, revision, &known.identity, known.desired.keys()));
     duties
         .add("the network policies", || pods::policy::keep(root, revision, &known.identity.name, known.desired.keys()));
     duties.add("the health check", || health_check::run(root, known));

@@ -94,6 +94,47 @@ fn a_pod_reaches_a_pod_on_another_node_by_its_services_name() {
     }
 }
 
+/// The open watches of all Nodes, and of all ConfigMaps of a namespace. Those of one object have another scope.
+fn watches(cluster: &Cluster) -> [u32; 2] {
+    let metrics = cluster.kubectl("get --raw /metrics | grep '^apiserver_longrunning_requests.*WATCH'").ok();
+    [("nodes", "cluster"), ("configmaps", "namespace")].map(|(resource, scope)| {
+        let labels = format!(r#"resource="{resource}",scope="{scope}""#);
+        let lines = metrics.lines().filter(|line| line.contains(&labels));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum()
+    })
+}
+
+#[test]
+fn a_worker_gets_its_routes_from_the_masters_who_put_back_what_is_deleted() {
+    let cluster = cluster();
+    let worker = &cluster.worker.host;
+    let in_namespace = |arguments: &str| cluster.kubectl(&format!("-n keelson-routes {arguments}"));
+    worker.sh("systemctl stop keelson; ip route flush dev keelson-vxlan").ok();
+    // Twice, since a watch is closed for a moment when it is renewed.
+    let (first, second) = (watches(&cluster), watches(&cluster));
+    let [of_nodes, of_shards] = [0, 1].map(|index| first[index].max(second[index]));
+    assert!(of_nodes > 0, "the master's watches are not counted");
+    worker.sh("systemctl start keelson").ok();
+    wait_for_page_by_address(&cluster);
+    eventually("the worker to watch the shards and not the Nodes", PATIENCE, || {
+        let now = watches(&cluster);
+        if now == [of_nodes, of_shards + 1] { Ok(()) } else { Err(format!("{now:?}, from {of_nodes} and {of_shards}")) }
+    });
+    assert_eq!(in_namespace("auth can-i patch configmaps --as system:kube-proxy").stdout.trim(), "no");
+
+    let claims = || in_namespace("get configmaps -o 'jsonpath={.items[*].data.claims}'").ok();
+    let routes = || worker.sh("ip route show dev keelson-vxlan").ok();
+    let before = (claims(), routes());
+    assert!(before.0.contains(&worker.name), "{}", before.0);
+    in_namespace("delete --raw /api/v1/namespaces/keelson-routes/configmaps").ok();
+    eventually("the shards to be back", PATIENCE, || {
+        assert_eq!(routes(), before.1);
+        let now = claims();
+        if now == before.0 { Ok(()) } else { Err(now) }
+    });
+    wait_for_page_by_address(&cluster);
+}
+
 #[test]
 fn coredns_answers_the_names_that_gossip_knows() {
     let cluster = cluster();

@@ -2,11 +2,11 @@
 //! the packet filter, and gossip's names for CoreDNS.
 //!
 //! ```text
-//! watch (the Nodes) -> table (who has which range) -> tunnel (the kernel) -> cni (containerd)
+//! watch (the Nodes, or the masters' shards of them) -> table (who has which range) -> tunnel (the kernel) -> cni (containerd)
 //! ```
 //!
-//! All of it is the kernel's state, and nothing is removed before the API has given a whole list of
-//! Nodes. So pods keep their network while the daemon restarts or the API is down.
+//! All of it is the kernel's state, and nothing is removed before the API has given the claims of
+//! all Nodes. So pods keep their network while the daemon restarts or the API is down.
 
 mod after_reset;
 mod cni;
@@ -17,6 +17,7 @@ mod names;
 mod node;
 pub mod policy;
 mod routing;
+mod shards;
 mod table;
 mod tunnel;
 mod watch;
@@ -28,10 +29,10 @@ use ipnet::IpNet;
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::{sleep, timeout};
 
-use crate::base::Result;
+use crate::base::{Result, unix_seconds};
 use crate::machine::identity::{Identity, hide_user_data};
 use crate::model::spec::{Cluster, Cni, Firewall};
-use crate::model::state::Revision;
+use crate::model::state::{ControlPlaneKeys, Revision};
 use crate::node::Trouble;
 use crate::platform::host::Root;
 use crate::platform::kube::Feed;
@@ -41,9 +42,9 @@ use firewall::{Keeper, Monitor};
 pub use metadata::{block_metadata, block_metadata_early};
 pub use names::{NAMES_FOLDER, share_names};
 use node::Node;
+use shards::Shard;
 use table::Table;
 use tunnel::Tunnel;
-use watch::Purpose;
 
 /// How often to check for what others may undo: a firewall that is reloaded, a network that is restarted.
 const RECHECK: Duration = Duration::from_secs(30);
@@ -51,10 +52,15 @@ const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// Nodes that join together make one change.
 const BURST: Duration = Duration::from_millis(200);
 
-/// Never fails: what goes wrong is reported and tried again.
-pub async fn keep(root: &Root, revision: &Revision, identity: &Identity) -> Infallible {
+/// Never fails: what goes wrong is reported and tried again. Only a master has `keys`.
+pub async fn keep(
+    root: &Root,
+    revision: &Revision,
+    identity: &Identity,
+    keys: Option<&ControlPlaneKeys>,
+) -> Infallible {
     let spec = &revision.spec;
-    let nodes = Sender::default();
+    let (nodes, shards) = (Sender::default(), Sender::default());
     if spec.network.cni == Cni::External {
         Trouble::new(root, "pod network").set(root.remove(cni::PATH).err().as_ref());
         tunnel::remove().await;
@@ -63,8 +69,8 @@ pub async fn keep(root: &Root, revision: &Revision, identity: &Identity) -> Infa
     tokio::select! {
         never = keep_firewall(root, spec) => never,
         never = host_ports::retire(root, spec) => never,
-        never = watch::follow(root, revision, Purpose::Routes, super::nodes::NODES, &nodes) => never,
-        never = keep_routes(root, spec, identity, nodes.subscribe()) => never,
+        never = shards::follow(root, revision, keys, &nodes, &shards) => never,
+        never = keep_routes(root, spec, identity, Sources { nodes: nodes.subscribe(), shards: shards.subscribe() }) => never,
     }
 }
 
@@ -110,24 +116,45 @@ async fn protect(root: &Root, spec: &Cluster, keeper: &mut Keeper<'_>) -> Result
     filtered.and(routing::ensure(&blocked).await).and(resolved).and(hide_user_data(root))
 }
 
-async fn keep_routes(root: &Root, spec: &Cluster, identity: &Identity, mut nodes: Receiver<Feed<Node>>) -> Infallible {
+struct Sources {
+    nodes: Receiver<Feed<Node>>,
+    shards: Receiver<Feed<Shard>>,
+}
+
+impl Sources {
+    /// Waits for a whole table that differs from `last`.
+    async fn next(&mut self, last: Option<&Table>, pods: &[IpNet]) -> Table {
+        loop {
+            if let Some(table) = self.table(pods).filter(|table| Some(table) != last) {
+                return table;
+            }
+            tokio::select! {
+                _ = self.nodes.changed() => {}
+                _ = self.shards.changed() => {}
+            }
+        }
+    }
+
+    fn table(&mut self, pods: &[IpNet]) -> Option<Table> {
+        let (nodes, shards) = (self.nodes.borrow_and_update(), self.shards.borrow_and_update());
+        match &nodes.objects {
+            Some(nodes) => Some(Table::new(nodes.iter().map(|(name, node)| (name, &node.claim)), pods)),
+            None => shards::claims(&shards, unix_seconds()).map(|claims| Table::new(claims, pods)),
+        }
+    }
+}
+
+async fn keep_routes(root: &Root, spec: &Cluster, identity: &Identity, mut sources: Sources) -> Infallible {
     let (trouble, mut backoff) = (Trouble::new(root, "pod network"), Backoff::new(FIRST_RETRY, RECHECK));
     let refusals = Trouble::new(root, "pod ranges");
+    let mut table = sources.next(None, &spec.network.pods).await;
     loop {
-        let table = nodes
-            .borrow_and_update()
-            .objects
-            .as_ref()
-            .map(|nodes| Table::new(nodes.iter().map(|(name, node)| (name, &node.claim)), &spec.network.pods));
-        let mut error = None;
-        if let Some(table) = table {
-            refusals.set(table.complaint().as_ref());
-            error = route(root, spec, identity, &table).await.err();
-        }
+        refusals.set(table.complaint().as_ref());
+        let error = route(root, spec, identity, &table).await.err();
         trouble.set(error.as_ref());
         sleep(BURST).await;
         let pause = if error.is_some() { backoff.next_delay() } else { RECHECK };
-        let _ = timeout(pause, nodes.changed()).await;
+        table = timeout(pause, sources.next(Some(&table), &spec.network.pods)).await.unwrap_or(table);
     }
 }
 

@@ -8,11 +8,13 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use crate::base::Error;
 
 /// What a Node says of itself.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
 pub(super) struct Claim {
     /// Set by the API server, in a form that sorts by time.
     pub created: String,
@@ -20,8 +22,23 @@ pub(super) struct Claim {
     pub addresses: Vec<IpAddr>,
 }
 
+/// Without the fields' names, which would be a third of what workers are sent.
+type Stored = (String, Vec<IpNet>, Vec<IpAddr>);
+
+impl From<Stored> for Claim {
+    fn from((created, ranges, addresses): Stored) -> Self {
+        Self { created, ranges, addresses }
+    }
+}
+
+impl From<Claim> for Stored {
+    fn from(claim: Claim) -> Self {
+        (claim.created, claim.ranges, claim.addresses)
+    }
+}
+
 /// By the Node's name.
-type Claims = BTreeMap<String, Claim>;
+pub(super) type Claims = BTreeMap<String, Claim>;
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Table {
@@ -33,7 +50,8 @@ pub(super) struct Table {
 impl Table {
     pub fn new<'a>(claims: impl Iterator<Item = (&'a String, &'a Claim)>, cluster: &[IpNet]) -> Self {
         let mut oldest_first: Vec<_> = claims.filter(|(_, claim)| !claim.ranges.is_empty()).collect();
-        oldest_first.sort_by_key(|(_, claim)| &claim.created);
+        // The name breaks a tie, so that all nodes agree, in whatever order they have the claims.
+        oldest_first.sort_by_key(|&(name, claim)| (&claim.created, name));
         let mut table = Self::default();
         let mut taken: BTreeMap<IpAddr, (IpNet, &str)> = BTreeMap::new();
         for (name, claim) in oldest_first {
@@ -97,6 +115,15 @@ mod tests {
             assert_eq!(table.ranges.keys().collect::<Vec<_>>(), ["next", "victim"], "{stolen}");
             let complaint = table.complaint().unwrap().message;
             assert!(complaint.contains("a-thief") && complaint.contains(reason), "{complaint}");
+        }
+    }
+
+    #[test]
+    fn of_two_nodes_of_one_age_the_same_one_wins_in_any_order() {
+        let claim = Claim { created: "2026".into(), ranges: ranges("10.244.1.0/24"), addresses: vec![] };
+        for names in [["a", "b"], ["b", "a"]].map(|names| names.map(String::from)) {
+            let table = Table::new(names.iter().map(|name| (name, &claim)), &ranges("10.244.0.0/16"));
+            assert_eq!(table.ranges.keys().collect::<Vec<_>>(), ["a"]);
         }
     }
 

@@ -1,4 +1,4 @@
-//! A node's watches of the API: of the Nodes for its routes, and of what its policies select.
+//! A node's watches of the API: of the Nodes or their shards for its routes, and of what its policies select.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -23,7 +23,8 @@ pub(super) const GRACE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
-    Routes,
+    Nodes { is_master: bool },
+    Shards { is_master: bool },
     Policies,
 }
 
@@ -35,9 +36,14 @@ pub(super) async fn follow<T: Object>(
     feed: &Sender<Feed<T>>,
 ) -> Infallible {
     let kind = path.rsplit('/').next().unwrap_or(path);
+    // New workers wait for what masters publish.
+    let pause = |is_master| if is_master { SHORT_PAUSE } else { LONG_PAUSE };
     let (topic, effect, longest_pause) = match purpose {
-        Purpose::Routes => {
-            ("pod routes".into(), "they stay as they are, since the Nodes cannot be watched", LONG_PAUSE)
+        Purpose::Nodes { is_master } => {
+            ("pod routes".into(), "they stay as they are, since the Nodes cannot be watched", pause(is_master))
+        }
+        Purpose::Shards { is_master } => {
+            ("watching the routes".into(), "what masters publish of them cannot be read", pause(is_master))
         }
         Purpose::Policies => (format!("watching {kind}"), "the rules of NetworkPolicy stay as they are", SHORT_PAUSE),
     };
@@ -53,7 +59,17 @@ pub(super) async fn follow<T: Object>(
                 return Err(Error::transient(format!("this node may not list {path}"))
                     .fix("run this version of keelson on the masters, and see their `keelson status`"));
             }
-            follower.follow(&kube, || trouble.set(None)).await
+            let outcome = follower.follow(&kube, || trouble.set(None)).await;
+            if outcome.is_err() && matches!(purpose, Purpose::Shards { .. }) {
+                let is_forbidden = kube.is_forbidden(&format!("{path}?limit=1")).await.unwrap_or(false);
+                feed.send_if_modified(|feed| std::mem::replace(&mut feed.is_forbidden, is_forbidden) != is_forbidden);
+                // No problem: masters of 0.1.0 grant no such right, and the Nodes are watched instead.
+                if is_forbidden {
+                    follower.heard = Instant::now();
+                    trouble.set(None);
+                }
+            }
+            outcome
         };
         let outcome = session.await;
         if has_list() && (!had_list || started.elapsed() > LONG_PAUSE) {

@@ -21,7 +21,7 @@ pub struct Feed<T> {
     /// By key. `None` until there has been a whole list.
     pub objects: Option<BTreeMap<String, T>>,
     pub is_watched: bool,
-    /// The first list has been refused for lack of a right.
+    /// A list has been refused for lack of a right.
     pub is_forbidden: bool,
 }
 

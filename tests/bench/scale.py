@@ -230,7 +230,7 @@ def compare(small: Figures, large: Figures, has_routes: bool, table: Table) -> N
     begin("one worker's minute at rest")
     for title, meter, most in [
         ("a light worker's requests to the API server", "requests of light workers", TOLERANCE),
-        ("a light worker's traffic, KiB", "traffic of light workers", growth if has_routes else TOLERANCE),
+        ("a light worker's traffic, KiB", "traffic of light workers", TOLERANCE),
         ("a light worker's daemon, ms of CPU", "CPU of light workers", growth),
     ]:
         row(title, at_rest(meter, lambda it: it.light_workers), most)

@@ -78,6 +78,8 @@ pub(super) async fn follow<T: Object>(
         if let Some(error) = outcome.err().filter(|_| follower.heard.elapsed() > GRACE) {
             trouble.set(Some(&error.context(effect)));
         }
-        sleep(backoff.next_delay()).await;
+        // Such a worker watches the Nodes, so nothing waits, and the refusal may last for days.
+        let is_refused = purpose == Purpose::Shards { is_master: false } && !has_list() && feed.borrow().is_forbidden;
+        sleep(if is_refused { LONG_PAUSE } else { backoff.next_delay() }).await;
     }
 }

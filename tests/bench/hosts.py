@@ -135,5 +135,4 @@ def keelson_host(cluster: Published, group: str, name: str, number: int, baked: 
     if baked:
         disk = host.folder / "disk"
         run(cluster.keelson, "up", f"--root={disk}", f"--conf={cluster.user_data(group, 'boot-config')}")
-        (disk / "etc/keelson/boot.yaml").unlink()
     return host

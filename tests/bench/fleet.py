@@ -109,8 +109,9 @@ class Fleet:
         # A worker on OpenStack reads no store, so a cluster with the same assets and no cloud gives the programs.
         tree, other = self.folder / "tree", Published(cluster.keelson, self.folder / "baking").publish()
         other.operator("up", f"--root={tree}", f"--conf={other.user_data('workers', 'boot-config')}")
-        unit = "etc/systemd/system/keelson.service"
-        write(self.image / unit, (tree / unit).read_text())
+        # Without the list of its files, each worker would keep copies of the CNI plugins as the image's originals.
+        for file in ("etc/systemd/system/keelson.service", "var/lib/keelson/files.json"):
+            write(self.image / file, (tree / file).read_text())
         (tree / "opt").rename(self.image / "opt")
         boot = cluster.operator("user-data", "--group=workers", "--format=boot-config")
         write(self.image / "etc/keelson/boot.yaml", boot)

@@ -31,6 +31,8 @@ HOSTS = 2
 ROUNDS = 7
 # The same at both sizes. A share of the nodes would hide what a master spends on all nodes in each turn.
 TURNS_AT_ONCE = 25
+# The workers share one kernel. Hundreds at once would keep the master from its locks on links and connections.
+JOINS_AT_ONCE = 50
 SETTLING = 10
 PATIENCE = 3600
 
@@ -134,6 +136,11 @@ class Bench:
         return new
 
     def join(self, new: list[Worker]) -> None:
+        for wave in range(0, len(new), JOINS_AT_ONCE):
+            self.join_at_once(new[wave : wave + JOINS_AT_ONCE])
+            say(f"{min(wave + JOINS_AT_ONCE, len(new))} of {len(new)} workers have joined")
+
+    def join_at_once(self, new: list[Worker]) -> None:
         for worker in new:
             worker.power_on()
         waiting = list(new)
@@ -217,7 +224,7 @@ def compare(small: Figures, large: Figures, has_routes: bool, table: Table) -> N
         return lambda it: it.a_minute(meter) / count(it)
 
     begin("seconds")
-    row("all new workers join at once", lambda it: it.costs["join"]["seconds"], None)
+    row("all new workers join", lambda it: it.costs["join"]["seconds"], None)
     row("a whole rollout", lambda it: it.costs["rollout"]["seconds"], None)
     routes = {"traffic of API", "CPU of kube-apiserver"} if has_routes else set()
     step("a join", "join", lambda it: it.joins, {"traffic of gossip", *routes})

@@ -51,6 +51,7 @@ const RECHECK: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// Nodes that join together make one change.
 const BURST: Duration = Duration::from_millis(200);
+const LONGEST_BURST: Duration = Duration::from_secs(4);
 
 /// Never fails: what goes wrong is reported and tried again. Only a master has `keys`.
 pub async fn keep(
@@ -152,7 +153,9 @@ async fn keep_routes(root: &Root, spec: &Cluster, identity: &Identity, mut sourc
         refusals.set(table.complaint().as_ref());
         let error = route(root, spec, identity, &table).await.err();
         trouble.set(error.as_ref());
-        sleep(BURST).await;
+        // Each pass reads the kernel's entries for all nodes, so a large cluster that grows gets fewer passes.
+        let fifties = if table.ranges.contains_key(&identity.name) { table.ranges.len() / 50 } else { 0 };
+        sleep(BURST.mul_f64(1.0 + fifties as f64).min(LONGEST_BURST)).await;
         let pause = if error.is_some() { backoff.next_delay() } else { RECHECK };
         table = timeout(pause, sources.next(Some(&table), &spec.network.pods)).await.unwrap_or(table);
     }
@@ -165,7 +168,7 @@ async fn route(root: &Root, spec: &Cluster, identity: &Identity, table: &Table) 
     let peers = table.ranges.iter().filter(|(name, _)| **name != identity.name).map(|(_, claim)| claim);
     tunnel.ensure(peers.collect()).await?;
     while !root.follow(cni::PATH).exists() && !policy::is_settled(root) {
-        sleep(BURST).await;
+        sleep(BURST / 4).await;
     }
     root.write_if_different(cni::PATH, cni::configuration(spec, &own.ranges, tunnel.mtu).as_bytes(), 0o644)
 }

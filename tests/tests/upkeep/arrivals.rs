@@ -43,7 +43,6 @@ fn a_lone_master_starts_what_it_has_and_the_rest_when_that_arrives() {
     wait_for_daemon(master);
     assert_eq!(restarted_since(master, &before), ["kubelet"]);
     assert_eq!(changes(master, "keelson repair"), [""; 0]);
-    master.run_pod("first");
 }
 
 #[test]

@@ -49,7 +49,8 @@ pub fn edit(file: &[u8], [begin, end]: [&str; 2], names: &Names) -> Vec<u8> {
     }
     let inside = String::from_utf8_lossy(&inside.concat()).into_owned();
     let mut found: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
-    for mut words in inside.lines().map(|line| line.split_whitespace().take_while(|word| !word.starts_with('#'))) {
+    // For the C library a line ends at either of these, also within a word.
+    for mut words in inside.lines().filter_map(|line| line.split(['#', '\0']).next()).map(str::split_whitespace) {
         let address = words.next().unwrap_or_default();
         words.for_each(|name| _ = found.entry(address.into()).or_default().insert(name));
     }
@@ -92,6 +93,14 @@ mod tests {
         let expected =
             "127.0.0.1 localhost\n\n10.1.1.1 last\n\n# in\n10.0.0.1\tapi zeta\n10.0.0.2\tapi\n10.0.0.9\told\n# out\n";
         assert_eq!(edited(file), expected);
+    }
+
+    #[test]
+    fn a_comment_that_begins_within_a_word_hides_none_of_our_names() {
+        for rest in ["#b", "\0b"] {
+            let file = format!("# in\n10.0.0.1 a{rest}\n# out\n");
+            assert_eq!(edited(&file), "# in\n10.0.0.1\ta api\n10.0.0.2\tapi\n# out\n");
+        }
     }
 
     proptest! {

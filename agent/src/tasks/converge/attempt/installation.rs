@@ -19,8 +19,6 @@ use crate::tasks::converge::Run;
 use crate::tasks::converge::announcer::Stage;
 use crate::tasks::converge::volumes::Volumes;
 
-const STARTING: &str = "starting the services";
-
 type Downloads<'d> = Shared<LocalBoxFuture<'d, Result<()>>>;
 
 impl Attempt<'_> {
@@ -99,7 +97,7 @@ impl Attempt<'_> {
             }
         }
 
-        run.announcer.progress(Stage::Services, STARTING);
+        run.announcer.progress(Stage::Services, "starting the services");
         let member = member.or(etcd::NodeRecord::load(root)?.map(|node_record| node_record.member));
         let steps = self.plan(desired, identity, member.as_deref())?;
         self.applier.configure(&steps, &self.issuer(desired)).await?;
@@ -169,5 +167,5 @@ async fn rest_of(run: &Run, downloads: Option<Downloads<'_>>) -> Result<()> {
         return Ok(());
     }
     run.announcer.progress(Stage::Install, "fetching assets while the first services start");
-    downloads.await.map(|()| run.announcer.progress(Stage::Services, STARTING))
+    downloads.await.map(|()| run.announcer.progress(Stage::Services, "starting the last services"))
 }

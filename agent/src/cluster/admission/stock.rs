@@ -50,12 +50,15 @@ impl Admission {
         match downloads.get(&sha256) {
             Some(Download::Running) => return Ok(true),
             Some(Download::Failed(when)) if when.elapsed() < PAUSE => return Ok(false),
-            _ if self.root.free_space(Paths::new(&own.boot.install_dir).packages()) < room => return Ok(false),
             _ => {}
+        }
+        let free = self.root.free_space(Paths::new(&own.boot.install_dir).packages());
+        if free < room {
+            return Ok(false);
         }
         // Those that run may yet take that much each.
         let running = downloads.values().filter(|it| matches!(it, Download::Running)).count() as u64;
-        if self.root.free_space(Paths::new(&own.boot.install_dir).packages()) < room + running * ROOM_FOR_AN_IMAGE {
+        if free < room + running * ROOM_FOR_AN_IMAGE {
             return Ok(true);
         }
         let fetcher = self.revisions.access()?.fetcher(&self.root, own, None, Progress::hidden());

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use reqwest::header::RANGE;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::client::refusal;
 use super::{ControlPlane, Masters};
@@ -32,7 +32,6 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const PATIENCE_WHEN_NEW: Duration = Duration::from_mins(15);
 /// A master on the same link answers a new worker's call within this time.
 const FIRST_CONTACT: Duration = Duration::from_secs(1);
-const CONTACT_POLL: Duration = Duration::from_millis(20);
 
 /// For one round of downloads.
 pub struct PeerSearch {
@@ -73,8 +72,8 @@ enum Reply {
 impl Peers for PeerSearch {
     async fn open(&self, sha256: Digest, offset: u64, failed: &[IpAddr]) -> Result<Option<(IpAddr, Body)>> {
         let patience = if self.is_new { PATIENCE_WHEN_NEW } else { PATIENCE };
-        while self.is_new && self.began.elapsed() < FIRST_CONTACT && self.masters.candidates().is_empty() {
-            sleep(CONTACT_POLL).await;
+        if self.is_new {
+            _ = timeout_at(self.began + FIRST_CONTACT, self.masters.until_one_is_known()).await;
         }
         loop {
             let mut state = self.state.lock().await;

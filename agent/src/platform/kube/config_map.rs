@@ -32,15 +32,10 @@ impl ConfigMap {
         self.found.as_ref().and_then(|map| map["data"][key].as_str()).unwrap_or_default()
     }
 
-    /// Compare-and-swap: sets the keys of `data` and removes those that are null, but fails if somebody else has
-    /// written or made the ConfigMap since it was read.
-    pub async fn swap(&self, kube: &Kube, mut data: Value) -> Result<()> {
-        let Some(found) = &self.found else {
-            data.as_object_mut().into_iter().for_each(|data| data.retain(|_, text| !text.is_null()));
-            return kube.create(MAPS, &json!({"metadata": {"name": self.name}, "data": data})).await;
-        };
-        let patch = json!({"metadata": {"resourceVersion": found["metadata"]["resourceVersion"]}, "data": data});
-        kube.merge(&format!("{MAPS}/{}", self.name), &patch).await
+    /// Fails if somebody else has written or made the ConfigMap since it was read.
+    pub async fn swap(&self, kube: &Kube, data: Value) -> Result<()> {
+        let version = self.found.as_ref().and_then(|found| found["metadata"]["resourceVersion"].as_str());
+        kube.swap(MAPS, self.name, version, data).await
     }
 
     /// Adds keys whatever has been written since. Fails if there is no such ConfigMap.
@@ -52,5 +47,18 @@ impl ConfigMap {
     pub async fn apply(kube: &Kube, name: &str, data: Value) -> Result<()> {
         let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data});
         kube.apply(&format!("{MAPS}/{name}"), &map).await
+    }
+}
+
+impl Kube {
+    /// Compare-and-swap of a ConfigMap in `collection`: sets the keys of `data` and removes those that are null.
+    /// Fails unless it still has `version`, or with none is still missing.
+    pub async fn swap(&self, collection: &str, name: &str, version: Option<&str>, mut data: Value) -> Result<()> {
+        let Some(version) = version else {
+            data.as_object_mut().into_iter().for_each(|data| data.retain(|_, text| !text.is_null()));
+            return self.create(collection, &json!({"metadata": {"name": name}, "data": data})).await;
+        };
+        self.merge(&format!("{collection}/{name}"), &json!({"metadata": {"resourceVersion": version}, "data": data}))
+            .await
     }
 }

@@ -3,11 +3,12 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::super::RECHECK;
+use super::super::reading::{Readers, rule};
 use super::super::watch::GRACE;
 use super::objects::Policy;
 use crate::base::Result;
@@ -18,8 +19,7 @@ use crate::platform::host::Root;
 use crate::platform::kube::{Feed, Kube};
 use crate::platform::net::Backoff;
 
-const NAME: &str = "keelson:network-policy";
-const RBAC: &str = "rbac.authorization.k8s.io";
+const READERS: Readers = Readers { name: "keelson:network-policy", namespace: None };
 
 pub(super) async fn keep(
     root: &Root,
@@ -48,39 +48,13 @@ pub(super) async fn keep(
 /// `has_policies` is `None` while this master cannot tell. It then takes nothing away.
 async fn grant(revision: &Revision, keys: &ControlPlaneKeys, has_policies: Option<bool>) -> Result<()> {
     let kube = Kube::as_master(revision, keys)?;
-    for (collection, field, mut object) in objects(has_policies == Some(true)) {
-        let path = format!("/apis/{RBAC}/v1/{collection}/{NAME}");
-        match kube.get(&path).await? {
-            Some(found) if revision.spec.network.cni == Cni::External => {
-                kube.delete(&path, found["metadata"]["uid"].as_str().unwrap_or_default()).await?;
-            }
-            None if revision.spec.network.cni == Cni::External => {}
-            Some(found) if found[field] == object[field] => {}
-            Some(found) if has_policies.is_none() && found[field] == rules(true) => {}
-            _ => {
-                object["apiVersion"] = json!(format!("{RBAC}/v1"));
-                object["metadata"] = json!({"name": NAME});
-                kube.apply(&path, &object).await?;
-            }
-        }
+    if revision.spec.network.cni == Cni::External {
+        return READERS.revoke(&kube).await;
     }
-    Ok(())
-}
-
-/// Each with its collection, and the field that may change.
-fn objects(has_policies: bool) -> [(&'static str, &'static str, Value); 2] {
-    let binding = json!({
-        "kind": "ClusterRoleBinding",
-        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": NAME},
-        "subjects": [{"apiGroup": RBAC, "kind": "User", "name": "system:kube-proxy"}],
-    });
-    let role = json!({"kind": "ClusterRole", "rules": rules(has_policies)});
-    [("clusterroles", "rules", role), ("clusterrolebindings", "subjects", binding)]
+    READERS.grant(&kube, rules(has_policies == Some(true)), has_policies.is_none().then(|| rules(true))).await
 }
 
 fn rules(has_policies: bool) -> Value {
-    let rule =
-        |group, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]});
     let of_pods = has_policies.then(|| rule("", &["namespaces", "pods"]));
     [rule("networking.k8s.io", &["networkpolicies"])].into_iter().chain(of_pods).collect()
 }

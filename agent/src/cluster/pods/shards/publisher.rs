@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep};
 
 use super::super::RECHECK;
 use super::super::node::Node;
+use super::super::reading::{Readers, rule};
 use super::super::table::Claims;
 use super::super::watch::GRACE;
 use super::{COLLECTION, HEARTBEAT, SHARDS, Shard, name_of, shard_of};
@@ -25,8 +26,7 @@ use crate::platform::kube::{Feed, Form, Kube};
 use crate::platform::net::Backoff;
 
 const NAMESPACE: &str = "keelson-routes";
-const ROLE: &str = "keelson:routes";
-const RBAC: &str = "rbac.authorization.k8s.io";
+const READERS: Readers = Readers { name: "keelson:routes", namespace: Some(NAMESPACE) };
 
 pub(super) async fn keep(
     root: &Root,
@@ -97,7 +97,7 @@ impl Publisher<'_> {
             repair.make(kube, &listed).await?;
         }
         if is_due {
-            write(kube, HEARTBEAT, heartbeat, json!({"time": unix_seconds().to_string()})).await?;
+            kube.swap(COLLECTION, HEARTBEAT, heartbeat.as_deref(), json!({"time": unix_seconds().to_string()})).await?;
             self.next_beat = Instant::now() + RECHECK;
         }
         Ok(())
@@ -147,7 +147,8 @@ impl Repair {
             read.extend(node.and_then(|node| serde_json::from_value(node).ok()));
         }
         let Some(claims) = self.changed_by(if self.claims.is_some() { &read } else { listed }) else { return Ok(()) };
-        write(kube, &name_of(self.shard), self.version, json!({"claims": json!(claims).to_string()})).await
+        let data = json!({"claims": json!(claims).to_string()});
+        kube.swap(COLLECTION, &name_of(self.shard), self.version.as_deref(), data).await
     }
 
     /// `None` if the shard was right, and this master's view was not.
@@ -157,15 +158,6 @@ impl Repair {
         let own = nodes.iter().filter(|node| has_range(node) && shard_of(&node.name) == self.shard);
         claims.extend(own.map(|node| (node.name.clone(), node.claim.clone())));
         Some(claims).filter(|claims| Some(claims) != self.claims.as_ref())
-    }
-}
-
-/// Fails unless the ConfigMap still has that version, or is still missing.
-async fn write(kube: &Kube, name: &str, version: Option<String>, data: Value) -> Result<()> {
-    let object = json!({"metadata": {"name": name, "resourceVersion": version}, "data": data});
-    match version {
-        Some(_) => kube.merge(&format!("{COLLECTION}/{name}"), &object).await,
-        None => kube.create(COLLECTION, &object).await,
     }
 }
 
@@ -183,22 +175,7 @@ async fn grant(kube: &Kube) -> Result<()> {
                 .await?;
         }
     }
-    let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]});
-    let role = json!({"kind": "Role", "rules": [rule]});
-    let binding = json!({
-        "kind": "RoleBinding",
-        "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": ROLE},
-        "subjects": [{"apiGroup": RBAC, "kind": "User", "name": "system:kube-proxy"}],
-    });
-    for (collection, field, mut object) in [("roles", "rules", role), ("rolebindings", "subjects", binding)] {
-        let path = format!("/apis/{RBAC}/v1/namespaces/{NAMESPACE}/{collection}/{ROLE}");
-        if kube.get(&path).await?.is_none_or(|found| found[field] != object[field]) {
-            object["apiVersion"] = json!(format!("{RBAC}/v1"));
-            object["metadata"] = json!({"name": ROLE});
-            kube.apply(&path, &object).await?;
-        }
-    }
-    Ok(())
+    READERS.grant(kube, json!([rule("", &["configmaps"])]), None).await
 }
 
 #[cfg(test)]

@@ -4,8 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use reqwest::header::RANGE;
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use reqwest::{Method, Response, StatusCode};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -17,7 +16,7 @@ use crate::model::join::protocol::{self, MESSAGE_LIMIT, Referral};
 use crate::node::{Desired, Ledger};
 use crate::platform::fetch::Peers;
 use crate::platform::host::{Root, Saved};
-use crate::platform::net::{Backoff, Body};
+use crate::platform::net::{Backoff, Body, range_from};
 use crate::platform::pki::tls;
 
 /// For the head of an answer. A master may have to ask its store and Nova first.
@@ -159,7 +158,8 @@ impl PeerSearch {
         let Identity { name, instance_id, addresses, .. } = &self.identity;
         let asking = async {
             let request = self.masters.request(master, addresses, Method::GET, &wanted.path())?;
-            let request = wanted.ranged(request.header(protocol::MACHINE_HEADER, format!("{name} {instance_id}")));
+            let request = request.header(protocol::MACHINE_HEADER, format!("{name} {instance_id}"));
+            let request = request.headers(range_from(wanted.offset));
             let response = request.send().await.map_err(|cause| self.masters.greeter.explain(master, &cause))?;
             match response.status() {
                 StatusCode::NOT_FOUND => Ok(Reply::Lacking),
@@ -182,7 +182,7 @@ impl PeerSearch {
             if state.silent_workers >= MOST_SILENT || wanted.failures_of(worker.ip()) > 0 {
                 continue;
             }
-            let request = wanted.ranged(client.get(format!("https://{worker}{}", wanted.path())));
+            let request = client.get(format!("https://{worker}{}", wanted.path())).headers(range_from(wanted.offset));
             let answer = timeout(WORKER_LIMIT, request.send()).await;
             state.silent_workers = if answer.is_ok() { 0 } else { state.silent_workers + 1 };
             let body = answer.ok().and_then(Result::ok).filter(is_a_copy).map(Body::from_response);
@@ -199,10 +199,6 @@ impl PeerSearch {
 impl Wanted<'_> {
     fn path(&self) -> String {
         format!("{}{}", protocol::ASSETS, self.sha256)
-    }
-
-    fn ranged(&self, request: RequestBuilder) -> RequestBuilder {
-        if self.offset == 0 { request } else { request.header(RANGE, format!("bytes={}-", self.offset)) }
     }
 
     fn failures_of(&self, peer: IpAddr) -> usize {

@@ -88,14 +88,20 @@ fn content_range(headers: &HeaderMap) -> Option<(u64, Option<u64>)> {
     Some((range.split_once('-')?.0.parse().ok()?, range.split_once('/')?.1.parse().ok()))
 }
 
+/// The headers that ask for all from `offset` on.
+pub fn range_from(offset: u64) -> HeaderMap {
+    let range = HeaderValue::try_from(format!("bytes={offset}-")).ok().filter(|_| offset > 0);
+    range.map(|range| (header::RANGE, range)).into_iter().collect()
+}
+
 /// Has `get` ask, with the headers it is handed, for all from `offset` on; and for the whole
 /// object if the server has no such range or sends another.
 pub async fn from_offset<F>(offset: u64, get: impl Fn(HeaderMap) -> F) -> Result<Response>
 where
     F: Future<Output = Result<Response>>,
 {
-    if let (1.., Ok(range)) = (offset, HeaderValue::try_from(format!("bytes={offset}-"))) {
-        let response = get(HeaderMap::from_iter([(header::RANGE, range)])).await?;
+    if offset > 0 {
+        let response = get(range_from(offset)).await?;
         match response.status() {
             StatusCode::RANGE_NOT_SATISFIABLE => {}
             StatusCode::PARTIAL_CONTENT if content_range(response.headers()).is_none_or(|(at, _)| at != offset) => {}

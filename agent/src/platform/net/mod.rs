@@ -17,7 +17,7 @@ use std::sync::Once;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
-pub use body::{Body, from_offset, read_json};
+pub use body::{Body, from_offset, range_from, read_json};
 pub use bundle::{private_certificates, split_certificates};
 pub use failure::{
     CLOCK_FIX, explain, explain_briefly, is_certificate_refused, is_transient_status, redact, status_error,

@@ -223,15 +223,16 @@ fn only_the_clusters_machines_are_served(
     asset: Digest,
 ) {
     // The hash of the asset, or the words of the refusal.
-    let ask = |token: &str, id: &str| {
+    let ask_for = |route: &str, token: &str, id: &str| {
         let headers =
             format!("-H 'Authorization: Bearer {token}' -H 'keelson-group: workers' -H 'keelson-machine: w {id}'");
-        let url = format!("https://{}:7471/v1/assets/{asset}", master.address);
+        let url = format!("https://{}:7471/v1/{route}/{asset}", master.address);
         let script = format!(
             "if curl -ksS --fail-with-body -o /tmp/got {headers} {url}; then sha256sum /tmp/got; else cat /tmp/got; fi"
         );
         worker.host.sh(&script).ok()
     };
+    let ask = |token: &str, id: &str| ask_for("assets", token, id);
     let (id, untagged) = (&worker.server.id, deployment.cloud.create_server("untagged", &[]));
     for (token, id, answer) in [
         (token, id.as_str(), asset.to_string().as_str()),
@@ -244,9 +245,21 @@ fn only_the_clusters_machines_are_served(
         assert!(said.contains(answer), "not {answer:?}: {said}");
     }
 
+    // The store has no copies, so a machine that may have them gets an empty answer.
+    assert_eq!(ask_for("store/assets", token, id), "");
+    let (bearer, url) =
+        (format!("Authorization: Bearer {token}"), format!("https://{}:7471/v1/store/assets/{asset}", master.address));
+    let to_a_stranger = deployment
+        .cloud
+        .lab()
+        .control(&["net", "curl", "-ksS", "-H", &bearer, "-H", "keelson-group: workers", &url])
+        .ok();
+    assert!(to_a_stranger.contains("Nova lists no server of the group workers"), "{to_a_stranger}");
+
     deployment.operator.keelson(&["retire", &worker.host.name, "--timeout", "5m"]).ok();
     eventually("the retired machine to be refused", PATIENCE, || {
         let said = ask(token, id);
         if said.contains("was retired") { Ok(()) } else { Err(said) }
     });
+    assert!(ask_for("store/assets", token, id).contains("was retired"));
 }

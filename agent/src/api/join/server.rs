@@ -105,6 +105,9 @@ async fn route(
             let told = if pass.is_empty() { &known.first } else { &known.newest };
             return Ok(answer(StatusCode::OK, told.pointer.to_json()?));
         }
+        if is_an_asset(key) {
+            admission.check_source(group, &caller, source).await?;
+        }
         return object(admission, key, offset).await;
     }
     if head.method != Method::POST || ![protocol::JOIN, protocol::LEAVE].contains(&path) {
@@ -162,9 +165,11 @@ async fn object(admission: &Admission, key: &str, offset: u64) -> Result<Answer>
 
 /// Revisions and assets, spelled exactly so. Never what is sealed, nor anything else in the store.
 fn is_for_workers(key: &str) -> bool {
-    digest_in(key).is_some_and(|digest| {
-        key == Object::Revision(digest).key() || key == crate::platform::fetch::store_key(&digest)
-    })
+    is_an_asset(key) || digest_in(key).is_some_and(|digest| key == Object::Revision(digest).key())
+}
+
+fn is_an_asset(key: &str) -> bool {
+    digest_in(key).is_some_and(|digest| key == crate::platform::fetch::store_key(&digest))
 }
 
 fn digest_in(key: &str) -> Option<Digest> {

@@ -16,9 +16,11 @@ use crate::cluster::retired;
 use crate::model::spec::{self, Cloud};
 use crate::node::join::pass::Caller;
 use crate::platform::host::Saved;
-use crate::platform::openstack::{AT_REST, Server};
+use crate::platform::openstack::{AT_REST, CLUSTER_TAG, GROUP_TAG, Server};
 
 const API_PATIENCE: Duration = Duration::from_secs(2);
+/// The age of a list that may be trusted to lack no server. Strangers cannot make a master list more often.
+const FOR_A_NEW_SERVER: Duration = Duration::from_secs(5);
 const KEPT_FOR: Duration = Duration::from_mins(1);
 
 /// What Nova has said of servers that asked for assets, so that their join need not ask again.
@@ -75,5 +77,28 @@ impl Admission {
         check(server.as_ref())?;
         self.shown.recent().extend(server.map(|server| (id.to_owned(), (server, Instant::now()))));
         Ok(())
+    }
+
+    /// For the store's copies. Such a request names no machine, so a machine without a pass is known by its address.
+    pub(crate) async fn check_source(&self, group: &str, caller: &Caller, source: IpAddr) -> Result<()> {
+        let (spec, retired) =
+            (&self.revisions.own().revision.spec, retired::List::peek(&self.root).unwrap_or_default());
+        if let Some(pass) = &caller.pass {
+            return retired.check(&pass.name, &pass.instance_id, &[source]);
+        }
+        if spec.cloud != Cloud::OpenStack {
+            return Ok(());
+        }
+        let access = self.revisions.access()?;
+        let cloud = access.required_cloud().map_err(novas_trouble)?;
+        let is_there = |server: &Server| check_server(Some(server), &spec.name, group, &server.id, &[source]).is_ok();
+        for max_age in [AT_REST, FOR_A_NEW_SERVER] {
+            let servers = cloud.cluster_servers(&spec.name, max_age).await.map_err(novas_trouble)?;
+            if let Some(server) = servers.into_iter().find(is_there) {
+                return retired.check("", &server.id, &[source]);
+            }
+        }
+        Err(Error::transient(format!("Nova lists no server of the group {group} at {source}"))
+            .fix(format!("give the server the metadata {CLUSTER_TAG}={} and {GROUP_TAG}={group}", spec.name)))
     }
 }

@@ -1,21 +1,29 @@
 //! The agent's API. The real server would carry the orders out on this machine, so its side is the functions that
 //! read a request. The client is the real one.
 
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
-use keelson::api::agent::{Client, Masters, arguments, parties};
+use http_body_util::BodyExt;
+use hyper::Method;
+use hyper::http::request::Parts;
+use keelson::api::agent::{Client, Masters, Route, arguments, parties};
+use keelson::api::assets;
+use keelson::base::Digest;
 use keelson::cluster::health::Report;
 use keelson::model::agent::{self, CALLER_HEADER, Caller, Credential, Frame, Order, Request, Role};
+use keelson::platform::fetch::{self, Asset, Layout};
+use keelson::platform::host::Root;
 use keelson::platform::net::Policy;
 use serde_json::{Value, json};
 
 use crate::Parser;
-use crate::fixture::{self, MASTER, assert_printable, assert_round_trip, block_on, json, keys, pieces, taken, texts};
+use crate::fixture::{self, MASTER, assert_printable, assert_round_trip, block_on, json, keys, pieces, taken};
 use crate::mock::{FORBIDDEN, Mock, OK, reply};
 
 pub const PARSERS: &[Parser] = &[
-    Parser { name: "head", check: head, seeds: || texts(["/v1/report?a=b&node=w%2D1", "/v1/orders?node=m\0read ada"]) },
+    Parser { name: "head", check: head, seeds: heads },
+    Parser { name: "asset", check: asset, seeds: requests_for_an_asset },
     Parser { name: "order", check: order, seeds: orders },
     Parser { name: "credential", check: credential, seeds: || vec![a_credential().to_text().expose().into()] },
     Parser { name: "report", check: report, seeds: reports },
@@ -45,27 +53,84 @@ static CLIENT: LazyLock<(Client, Mock)> = LazyLock::new(|| {
     (block_on(masters.connect(&[mock.address.to_string()], async { Ok(Vec::new()) })).unwrap(), mock)
 });
 
+const ASSET: &[u8] = b"the bytes of a program";
+
+/// A node that has installed `ASSET`.
+static SERVING: LazyLock<Root> = LazyLock::new(|| {
+    let (root, sha256) = (Root::at(fixture::scratch("serving")), Digest::of(ASSET));
+    let asset = Asset { name: "runc".into(), sha256, urls: Vec::new(), layout: Layout::Program };
+    fetch::install_file(&asset, &fixture::write("runc", ASSET), &assets::folder_of(&root, &MASTER, sha256)).unwrap();
+    root
+});
+
 fn a_credential() -> Credential {
     Credential::of_master(&MASTER.boot.cluster, keys(), "m").unwrap()
 }
 
-/// A path with its query, and whom the peer says that it calls for.
-fn head(input: &[u8]) -> bool {
-    let [target, claim] = pieces(input);
-    let mut request = hyper::Request::builder().uri(target);
-    if !claim.is_empty() {
-        request = request.header(CALLER_HEADER, claim);
+/// A method, a path with its query, and the value of `header`.
+fn head_of(input: &[u8], header: &str) -> Option<Parts> {
+    let [method, target, value] = pieces(input);
+    let mut request = hyper::Request::builder().method(method).uri(target);
+    if !value.is_empty() {
+        request = request.header(header, value);
     }
-    let Ok((head, ())) = request.body(()).map(hyper::Request::into_parts) else { return false };
+    Some(request.body(()).ok()?.into_parts().0)
+}
+
+/// With whom the peer says that it calls for.
+fn head(input: &[u8]) -> bool {
+    let Some(head) = head_of(input, CALLER_HEADER) else { return false };
     let is_taken = |role| {
         let peer = Caller { name: "peer".into(), role };
         let Some((caller, other)) = taken(parties(peer.clone(), &head, "m")) else { return false };
         assert!(caller == peer || (role == Role::Master && other.is_none()), "{peer} passes for {caller}");
         assert_ne!(other.as_deref(), Some("m"), "a master would call itself");
         assert_printable(&caller.name);
+        let Some(route) = Route::of(&head, other.is_some()) else { return false };
+        let only_asks = head.method == Method::GET || head.uri.path() == agent::ORDERS;
+        assert!(route.role() > Role::Read || only_asks, "a reader may {route:?}");
+        assert!(route.role() < Role::Master || other.is_none(), "{route:?} is passed on");
         true
     };
     [Role::Read, Role::Admin, Role::Master].map(is_taken) == [true; 3]
+}
+
+fn heads() -> Vec<Vec<u8>> {
+    let snapshot = format!("{}7?node=n", agent::SNAPSHOTS);
+    let heads = [
+        ["GET", "/v1/report?a=b&node=w%2D1", ""],
+        ["POST", "/v1/orders?node=m", "read ada"],
+        ["POST", agent::OWN_KEY, ""],
+        ["POST", agent::RETIRE, ""],
+        ["PUT", &snapshot, ""],
+        ["PUT", agent::STANDSTILL, ""],
+        ["DELETE", agent::STANDSTILL, ""],
+    ];
+    heads.map(|head| head.join("\0").into_bytes()).into()
+}
+
+/// Another worker's request, with its range. It gets the end of the one installed asset, or no byte.
+fn asset(input: &[u8]) -> bool {
+    let Some(head) = head_of(input, "range") else { return false };
+    let names_it = head.uri.path().to_lowercase().ends_with(&Digest::of(ASSET).to_string());
+    let (answer, body) = block_on(async {
+        let answer = assets::for_peer(&SERVING, &MASTER, &Arc::default(), [10, 0, 0, 1].into(), head).await;
+        let (answer, body) = answer.into_parts();
+        (answer, body.collect().await.unwrap().to_bytes())
+    });
+    if !answer.status.is_success() {
+        assert!(body.is_empty());
+        return false;
+    }
+    assert!(names_it && !body.is_empty() && ASSET.ends_with(&body));
+    let (start, size) = (ASSET.len() - body.len(), ASSET.len());
+    let range = answer.headers.get("content-range").map(|range| range.to_str().unwrap().to_owned());
+    assert_eq!(range, (start > 0).then(|| format!("bytes {start}-{}/{size}", size - 1)));
+    true
+}
+
+fn requests_for_an_asset() -> Vec<Vec<u8>> {
+    ["", "bytes=7-", "bytes=99-"].map(|range| format!("GET\0/v1/assets/{}\0{range}", Digest::of(ASSET)).into()).into()
 }
 
 fn order(body: &[u8]) -> bool {

@@ -24,7 +24,7 @@ const MOST_CONNECTIONS: usize = 512;
 /// For a handshake, a request's head, or its body. An answer may take as long as it needs.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
-pub(super) type Answer = Response<UnsyncBoxBody<Bytes, Error>>;
+pub type Answer = Response<UnsyncBoxBody<Bytes, Error>>;
 
 /// Each connection gets a task of its own, which ends when this is dropped.
 pub(super) async fn accept<F>(

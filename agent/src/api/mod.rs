@@ -3,7 +3,7 @@
 //! It speaks HTTP, finds out who calls, and sets limits. Every other decision is made in a layer below.
 
 pub mod agent;
-mod assets;
+pub mod assets;
 mod http;
 pub mod join;
 mod limits;

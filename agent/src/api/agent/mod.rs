@@ -16,6 +16,6 @@ pub mod standstill;
 pub use client::{Client, Masters};
 pub use jobs::carry_out;
 pub use orders::arguments;
-pub use routes::parties;
+pub use routes::{Route, parties};
 pub use scrape::OPEN_METRICS;
 pub use server::Server;

@@ -27,63 +27,88 @@ const RELAY_LIMIT: Duration = Duration::from_secs(20);
 
 type Reply = Result<Answer, Refused>;
 
+/// What a request asks for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Question,
+    Order,
+    Snapshot(u64),
+    OwnKey,
+    Retire,
+    BeginStandstill,
+    EndStandstill,
+}
+
+impl Route {
+    /// What masters ask of each other's nodes is never passed on.
+    pub fn of(head: &Parts, is_for_another: bool) -> Option<Self> {
+        Some(match (&head.method, head.uri.path(), is_for_another) {
+            (&Method::GET, ..) => Self::Question,
+            (&Method::POST, protocol::ORDERS, _) => Self::Order,
+            (&Method::POST, protocol::OWN_KEY, _) => Self::OwnKey,
+            (&Method::POST, protocol::RETIRE, false) => Self::Retire,
+            (&Method::PUT, protocol::STANDSTILL, false) => Self::BeginStandstill,
+            (&Method::DELETE, protocol::STANDSTILL, false) => Self::EndStandstill,
+            (&Method::PUT, path, _) => Self::Snapshot(path.strip_prefix(protocol::SNAPSHOTS)?.parse().ok()?),
+            _ => return None,
+        })
+    }
+
+    /// An order may need a higher one.
+    pub fn role(self) -> Role {
+        match self {
+            Self::Question | Self::Order => Role::Read,
+            Self::Snapshot(_) | Self::OwnKey => Role::Admin,
+            Self::Retire | Self::BeginStandstill | Self::EndStandstill => Role::Master,
+        }
+    }
+}
+
 pub(super) async fn route(agent: &Agent, slots: &Slots, peer: Caller, request: hyper::Request<Incoming>) -> Reply {
     let (head, body) = request.into_parts();
-    let ((caller, other), path) = (parties(peer, &head, &agent.known.identity.name)?, head.uri.path());
+    let (caller, other) = parties(peer, &head, &agent.known.identity.name)?;
+    let route = Route::of(&head, other.is_some()).ok_or_else(unknown)?;
+    permit(&caller, route.role())?;
 
-    if let (&Method::POST, protocol::ORDERS) = (&head.method, path) {
-        let (request, bytes) = read_order::<Request>(body).await?;
-        permit(&caller, request.order.role())?;
-        request.order.check()?;
-        if matches!(request.order, Order::Restore(_)) {
+    match (route, other) {
+        (Route::Order, other) => {
+            let (request, bytes) = read_order::<Request>(body).await?;
+            permit(&caller, request.order.role())?;
+            request.order.check()?;
+            if matches!(request.order, Order::Restore(_)) {
+                only_for_a_master(agent, other.as_deref()).await?;
+            }
+            match other {
+                Some(node) => within(relay(agent, &caller, &node, &head, bytes.into())).await,
+                None => slots.give(agent, caller, request).await,
+            }
+        }
+        (Route::Snapshot(id), other) => {
+            let size = body.size_hint().exact().filter(|size| *size <= protocol::SNAPSHOT_LIMIT);
+            let size = size.ok_or_else(|| too_large("a snapshot", protocol::SNAPSHOT_LIMIT))?;
             only_for_a_master(agent, other.as_deref()).await?;
-        }
-        return match other {
-            Some(node) => within(relay(agent, &caller, &node, &head, bytes.into())).await,
-            None => slots.give(agent, caller, request).await,
-        };
-    }
-    if let (&Method::PUT, Some(Ok(id))) = (&head.method, path.strip_prefix(protocol::SNAPSHOTS).map(str::parse)) {
-        permit(&caller, Role::Admin)?;
-        let size = body.size_hint().exact().filter(|size| *size <= protocol::SNAPSHOT_LIMIT);
-        let size = size.ok_or_else(|| too_large("a snapshot", protocol::SNAPSHOT_LIMIT))?;
-        only_for_a_master(agent, other.as_deref()).await?;
-        return match other {
-            Some(node) => {
-                relay(agent, &caller, &node, &head, reqwest::Body::wrap_stream(body.into_data_stream())).await
-            }
-            None => {
-                tracing::info!("{caller} sends a snapshot of {size} bytes");
-                Ok(jobs::receive_snapshot(&agent.root, id, size, body).await.map(|()| reply::json(&()))?)
-            }
-        };
-    }
-    match (&head.method, other) {
-        (&Method::POST, None) if path == protocol::RETIRE => {
-            permit(&caller, Role::Master)?;
-            Ok(reply::json(&retirement::accept(agent, &read_order(body).await?.0)?))
-        }
-        (&Method::PUT | &Method::DELETE, None) if path == protocol::STANDSTILL => {
-            permit(&caller, Role::Master)?;
-            match head.method == Method::PUT {
-                true => standstill::begin().await?,
-                false => standstill::end(),
-            }
-            Ok(reply::json(&()))
-        }
-        (&Method::POST, other) if path == protocol::OWN_KEY => {
-            permit(&caller, Role::Admin)?;
-            agent.as_master()?;
             if let Some(node) = other {
-                return within(relay(agent, &caller, &node, &head, Bytes::new().into())).await;
+                return relay(agent, &caller, &node, &head, reqwest::Body::wrap_stream(body.into_data_stream())).await;
             }
+            tracing::info!("{caller} sends a snapshot of {size} bytes");
+            Ok(jobs::receive_snapshot(&agent.root, id, size, body).await.map(|()| reply::json(&()))?)
+        }
+        (Route::Question | Route::OwnKey, Some(node)) => {
+            within(relay(agent, &caller, &node, &head, Bytes::new().into())).await
+        }
+        (Route::Question, None) => question(agent, caller, &head).await,
+        (Route::OwnKey, None) => {
+            agent.as_master()?;
             let recipient = crate::node::make_own_key(&agent.root)?;
             tracing::info!("made a key for a rotation, at the request of {caller}");
             Ok(reply::json(&protocol::OwnKey { recipient }))
         }
-        (&Method::GET, Some(node)) => within(relay(agent, &caller, &node, &head, Bytes::new().into())).await,
-        (&Method::GET, None) => question(agent, caller, &head).await,
-        _ => Err(unknown()),
+        (Route::Retire, _) => Ok(reply::json(&retirement::accept(agent, &read_order(body).await?.0)?)),
+        (Route::BeginStandstill, _) => Ok(reply::json(&standstill::begin().await?)),
+        (Route::EndStandstill, _) => {
+            standstill::end();
+            Ok(reply::json(&()))
+        }
     }
 }
 

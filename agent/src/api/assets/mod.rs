@@ -25,7 +25,7 @@ use crate::model::join::protocol::ASSETS;
 use crate::node::Desired;
 use crate::platform::fetch;
 use crate::platform::host::Root;
-pub(super) use uploads::Uploads;
+pub use uploads::Uploads;
 
 const CHUNK: u64 = 128 << 10;
 
@@ -34,7 +34,7 @@ pub(super) fn named_by(path: &str) -> Option<Digest> {
     path.strip_prefix(ASSETS)?.parse().ok()
 }
 
-pub(super) fn folder_of(root: &Root, desired: &Desired, sha256: Digest) -> PathBuf {
+pub fn folder_of(root: &Root, desired: &Desired, sha256: Digest) -> PathBuf {
     root.locate(Paths::new(&desired.boot.install_dir).package(&sha256))
 }
 
@@ -45,13 +45,7 @@ pub(super) fn offset_in(headers: &HeaderMap) -> u64 {
 }
 
 /// A worker's answer to another worker, which has shown a master's ticket.
-pub(super) async fn for_peer(
-    root: &Root,
-    desired: &Desired,
-    uploads: &Arc<Uploads>,
-    source: IpAddr,
-    head: Parts,
-) -> Answer {
+pub async fn for_peer(root: &Root, desired: &Desired, uploads: &Arc<Uploads>, source: IpAddr, head: Parts) -> Answer {
     let Some(sha256) = named_by(head.uri.path()).filter(|_| head.method == Method::GET) else {
         return answer(StatusCode::FORBIDDEN, Vec::new());
     };

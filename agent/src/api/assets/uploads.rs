@@ -16,7 +16,7 @@ const BYTES_A_SECOND: f64 = (64 << 20) as f64;
 const BURST: Duration = Duration::from_secs(16);
 
 #[derive(Default)]
-pub(crate) struct Uploads(Mutex<State>);
+pub struct Uploads(Mutex<State>);
 
 #[derive(Default)]
 struct State {

@@ -91,6 +91,7 @@ fn with_no_identity_an_image_is_baked_that_boots_without_its_mirrors() {
         let text = String::from_utf8_lossy(&entry.bytes);
         assert!(!secrets.iter().any(|secret| text.contains(secret)), "{}", path.display());
     }
+    assert!(site.run(&["status", "--root", "root"]).ok().contains("this is an image"));
 
     fs::remove_dir_all(site.path("assets")).unwrap();
     let booted = site.up("masters", &[]).json();

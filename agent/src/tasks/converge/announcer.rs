@@ -104,6 +104,11 @@ impl Announcer {
         self.announce(State::Ready, "", None);
     }
 
+    /// An image is complete, though nothing in it runs.
+    pub fn baked(&self) {
+        self.announce(State::Ready, "this is an image, and a machine that boots from it needs user-data", None);
+    }
+
     /// Whether this is news.
     fn announce(&self, state: State, reason: &str, error: Option<&Error>) -> bool {
         self.status.borrow_mut().etcd_damaged = error.is_some_and(|error| error.code == Some(Code::EtcdDamaged));

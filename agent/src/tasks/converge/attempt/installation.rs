@@ -109,7 +109,7 @@ impl Attempt<'_> {
                 }
                 false => "no identity was given, so this is an image".into(),
             });
-            run.announcer.ready();
+            run.announcer.baked();
             return Ok(());
         };
         let checks = self.checks(desired, identity, access);

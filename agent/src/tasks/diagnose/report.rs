@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::Overview;
@@ -14,7 +15,7 @@ use crate::cluster::etcd::{NodeRecord, upkeep};
 use crate::cluster::health::{Expiry, Member, Report};
 use crate::node::{Drift, Known, Problem, Progress, Turn, Update, Vitals};
 use crate::platform::etcd::Etcd;
-use crate::platform::host::{Root, Saved};
+use crate::platform::host::{Root, Saved, systemd};
 use crate::platform::kube::Kube;
 use crate::tasks::update::reboot;
 
@@ -26,20 +27,23 @@ pub struct Reporter {
     known: Arc<Known>,
     /// Kept, since a handshake costs more than a question.
     of_master: Option<(Etcd, Kube)>,
+    services: Mutex<systemd::Memo>,
 }
 
 impl Reporter {
     pub fn new(root: &Root, known: &Arc<Known>) -> Result<Self> {
         let desired = &known.desired;
         let clients = |keys| Ok::<_, Error>((Etcd::local(desired)?, Kube::as_master(&desired.revision, keys)?));
-        Ok(Self { root: root.clone(), known: known.clone(), of_master: desired.keys().map(clients).transpose()? })
+        let of_master = desired.keys().map(clients).transpose()?;
+        Ok(Self { root: root.clone(), known: known.clone(), of_master, services: Mutex::default() })
     }
 
     pub async fn report(&self) -> Result<Report> {
         let (root, Known { desired, identity, .. }) = (&self.root, &*self.known);
         // Before and after the look, so that a turn which begins or ends during it is not taken for a fault.
         let was_updating = Turn::is_under_way(root);
-        let (overview, member, api_failure) = tokio::join!(Overview::gather(root), self.member(), self.api_failure());
+        let gathering = async { Overview::gather_again(root, &mut *self.services.lock().await).await };
+        let (overview, member, api_failure) = tokio::join!(gathering, self.member(), self.api_failure());
         let overview = overview?;
 
         // A master's etcd and API server have just been asked, so the daemon's older word on them is left out.

@@ -428,6 +428,7 @@ fn each_duty_that_needs_the_cloud_or_room_in_etcd_is_named_and_recovers() {
 
     deployment.operator.edit("cluster.yaml", json!({"api": {"floatingIP": "203.0.113.250"}}));
     deployment.operator.keelson(&["publish"]).ok();
+    master.sh("keelson up").ok();
     wait_until_named(master, &[NO_FLOATING_IP]);
 }
 

@@ -22,6 +22,7 @@ AUDITED = {
     "omitStages": ["RequestReceived"],
     "rules": [{"level": "None", "verbs": ["update"], "namespaces": ["kube-node-lease"]}, {"level": "Metadata"}],
 }
+MASTERS_UNITS = ("keelson", "kube-apiserver", "etcd")
 # What the master sends and receives: by counter, the other side's address and the server's port.
 TRAFFIC = {
     "API": (WORKERS, 6443),
@@ -54,7 +55,7 @@ class Meters:
     def __init__(self, master: Host, worker: Host, fleet: Fleet, logs: Path) -> None:
         """`logs` is the folder of OpenStack's."""
         self.master, self.fleet = master, fleet
-        self.services = {unit: Service(master, unit) for unit in ("keelson", "kube-apiserver", "etcd")}
+        self.services = {unit: Service(master, unit) for unit in MASTERS_UNITS}
         self.services["full worker"] = Service(worker, "keelson")
         self.audit = Log(master.path(AUDIT_LOG))
         self.calls = {"Nova": Log(logs / "nova-calls.log"), "store": Log(logs / "swift-calls.log")}
@@ -76,6 +77,10 @@ class Meters:
         totals |= self.traffic() | self.etcd()
         self.count_requests()
         return {**totals, **self.requests}
+
+    def masters_cpu_ms(self) -> float:
+        """Of its daemon, its API server and etcd."""
+        return sum(cpu_ms(self.services[unit].process) for unit in MASTERS_UNITS)
 
     def traffic(self) -> dict[str, float]:
         totals = {f"traffic of {name}": 0.0 for name in TRAFFIC}

@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 from cloud import OnOpenStack
-from figures import Load, Table, in_turn
+from figures import Load, Table, in_turn, summary
 from fleet import PODS, Fleet, Worker, write
 from health import Terminal
 from hosts import Host, arguments_for_a_lab, lab_settings, run_again_in_a_lab
@@ -166,7 +166,7 @@ class Bench:
         self.time_kubectl()
         self.time_health()
         times = in_turn(ROUNDS, self.time_kubectl, self.time_health)
-        say(f"`health` at {self.nodes} took up to {max(times['health']):.2f} s")
+        say(f"`health` at {self.nodes}: " + "; ".join(f"{name} {summary(values)}" for name, values in times.items()))
         return times
 
     def time_kubectl(self) -> dict[str, float]:
@@ -176,14 +176,14 @@ class Bench:
         return {"kubectl": took}
 
     def time_health(self) -> dict[str, float]:
-        began = time.monotonic()
+        began, before = time.monotonic(), self.meters.masters_cpu_ms()
         try:
             took, answer = self.terminal.timed(0, self.cluster.keelson, "health", "--output=json")
         except RuntimeError as error:
             say(f"`health` has found problems: {re.findall(r'.cause.: ?(.*)', str(error))[:5] or error}")
             return {"health": time.monotonic() - began, "wrong": 1}
         well = [node for node in json.loads(answer)["nodes"] if node["answers"] and node["gossips"]]
-        return {"health": took, "wrong": len(well) != self.nodes}
+        return {"health": took, "wrong": len(well) != self.nodes, "CPU": self.meters.masters_cpu_ms() - before}
 
     def roll_out(self) -> None:
         """A change that restarts every kubelet."""
@@ -254,6 +254,7 @@ def compare(small: Figures, large: Figures, has_routes: bool, table: Table) -> N
     table.begin("`health`, beside `kubectl get nodes`")
     for figures in (small, large):
         table.ratio(f"seconds of `health` at {figures.nodes}", figures.health["health"], figures.health["kubectl"], 5)
+        table.figure(f"the master's ms of CPU for it at {figures.nodes}", figures.health.get("CPU", [0]))
         table.figure(f"its answers at {figures.nodes} that lack a healthy node", [sum(figures.health["wrong"])], 0)
 
 
@@ -301,7 +302,7 @@ def measure(args: argparse.Namespace, folder: Path, table: Table) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs=2, default=[50, 500], metavar="NODES")
-    parser.add_argument("--rest", type=int, default=60, metavar="SECONDS")
+    parser.add_argument("--rest", type=int, default=100, metavar="SECONDS")
     parser.add_argument("--cni", choices=["vxlan", "external"], default="vxlan", help="as network.cni")
     args = arguments_for_a_lab(parser)
     if not HOSTS < args.sizes[0] < args.sizes[1]:

@@ -32,7 +32,7 @@ ROUNDS = 7
 # The same at both sizes. A share of the nodes would hide what a master spends on all nodes in each turn.
 TURNS_AT_ONCE = 25
 # The workers share one kernel. Hundreds at once would keep the master from its locks on links and connections.
-JOINS_AT_ONCE = 50
+JOINS_AT_ONCE = 25
 SETTLING = 10
 PATIENCE = 3600
 

@@ -139,6 +139,11 @@ impl Node {
         self.table.changes()
     }
 
+    /// Grows whenever a published name may have changed.
+    pub fn publishers_changes(&self) -> u64 {
+        self.table.publishers_changes()
+    }
+
     pub fn keys(&self) -> &KeyRing {
         &self.keys
     }

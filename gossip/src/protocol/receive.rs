@@ -103,9 +103,11 @@ impl Node {
         if !self.is_news(signed.stamp) {
             return self.learn_old(signed);
         }
-        let verified = match self.table.is_full() && self.table.get(signed.stamp.node).is_none() {
-            true => Err(Refusal::Oversized),
-            false => self.verifier.verify(signed),
+        let verified = match self.table.get(signed.stamp.node) {
+            None if self.table.is_full() => Err(Refusal::Oversized),
+            // A remembered card was verified when it was recalled.
+            Some(entry) if entry.card.signed == *signed => Ok(entry.card.clone()),
+            _ => self.verifier.verify(signed),
         };
         match verified {
             Ok(card) if card.stamp().node == self.own.id() => self.outbid(&card),

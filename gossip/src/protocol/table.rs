@@ -32,6 +32,7 @@ pub struct Table {
     digest: u64,
     live: usize,
     changes: u64,
+    publishers_changes: u64,
 }
 
 impl Table {
@@ -74,6 +75,11 @@ impl Table {
         self.changes
     }
 
+    /// Grows with every change of a node that has records, or has just had some.
+    pub fn publishers_changes(&self) -> u64 {
+        self.publishers_changes
+    }
+
     /// Returns whether the node was live before.
     pub fn put(&mut self, card: Arc<Card>, state: State, now: Duration) -> bool {
         let stamp = card.stamp();
@@ -87,6 +93,7 @@ impl Table {
         let entry = self.entries.entry(stamp.node);
         let entry =
             entry.or_insert_with(|| Entry { card: card.clone(), state: State::Dead, window: Window::default() });
+        self.publishers_changes += u64::from(!card.body.records.is_empty() || !entry.card.body.records.is_empty());
         let was_live = entry.state.is_live();
         if was_live {
             self.digest ^= entry.card.stamp().hash();

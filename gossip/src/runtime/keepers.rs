@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{Shared, lock, saved};
 use crate::{Names, Problem, hosts};
 
 const VIEW_REST: Duration = Duration::from_millis(10);
+const LONGEST_VIEW_REST: Duration = Duration::from_secs(4);
 const HOSTS_REST: Duration = Duration::from_millis(50);
 const HOSTS_RETRY: Duration = Duration::from_millis(500);
 /// A program that rewrites the file empties it first. Let it finish.
@@ -37,7 +38,15 @@ pub async fn keep_view(shared: Arc<Shared>) {
         shared.refresh_view();
         // In a large cluster a view takes a while to build. Spend a tenth of the time on it at most.
         sleep((began.elapsed() * 9).clamp(VIEW_REST, VIEW_REST * 20)).await;
+        let rest = rest_among(shared.view.borrow().members.len());
+        let _ = timeout(rest, shared.publisher_changed.notified()).await;
     }
+}
+
+/// Members come, go and are suspected more often in a large cluster, and each new view costs every reader more.
+/// So such changes wait for each other. A published name does not wait, since a failover may hang on it.
+fn rest_among(members: usize) -> Duration {
+    Duration::from_secs(members as u64 / 100).min(LONGEST_VIEW_REST)
 }
 
 pub async fn keep_hosts(shared: Arc<Shared>, path: PathBuf) {

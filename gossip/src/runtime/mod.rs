@@ -47,12 +47,13 @@ impl Gossip {
         let mut node = Node::new(&config, start)?;
         let shared = Arc::new(Shared {
             view: watch::Sender::new(Arc::new(node.view())),
-            changes_seen: Mutex::new(node.changes()),
+            changes_seen: Mutex::new([node.changes(), node.publishers_changes()]),
             node: Mutex::new(node),
             began: Instant::now(),
             wake: Notify::new(),
             beat: Notify::new(),
             changed: Notify::new(),
+            publisher_changed: Notify::new(),
             state_dir: config.state_dir,
             files: Mutex::default(),
             writing_state: Mutex::default(),
@@ -148,7 +149,9 @@ struct Shared {
     beat: Notify,
     /// Wakes the keeper of the view.
     changed: Notify,
-    changes_seen: Mutex<u64>,
+    /// Ends the rest that it takes in a large cluster.
+    publisher_changed: Notify,
+    changes_seen: Mutex<[u64; 2]>,
     view: watch::Sender<Arc<View>>,
     state_dir: Option<PathBuf>,
     files: Mutex<keepers::Files>,
@@ -185,8 +188,13 @@ impl Shared {
     fn tick(&self) -> (Vec<Output>, Duration) {
         let mut node = self.node();
         node.tick(self.reading());
-        if std::mem::replace(&mut *lock(&self.changes_seen), node.changes()) != node.changes() {
+        let [any, of_publishers] =
+            std::mem::replace(&mut *lock(&self.changes_seen), [node.changes(), node.publishers_changes()]);
+        if any != node.changes() {
             self.changed.notify_one();
+        }
+        if of_publishers != node.publishers_changes() {
+            self.publisher_changed.notify_one();
         }
         (node.take_outputs(), node.timeout())
     }
@@ -228,6 +236,24 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 mod tests {
     use super::*;
     use crate::Trust;
+
+    #[tokio::test]
+    async fn a_published_name_and_its_withdrawal_are_urgent_and_a_plain_member_is_not() {
+        let (key, address) = (Key::generate(), "127.0.0.1:0".parse().unwrap());
+        let start =
+            async |name| Gossip::start(Config::new("test", name, address, vec![key.clone()], Trust::SharedKey)).await;
+        let (watcher, other) = (start("watcher").await.unwrap(), start("other").await.unwrap());
+        let urgent_changes_until = async |names: usize| {
+            watcher.watch().wait_for(|view| view.names.len() == names).await.unwrap();
+            watcher.shared.node().publishers_changes()
+        };
+        other.join(vec![watcher.address()]);
+        assert_eq!(urgent_changes_until(2).await, 0);
+        other.publish(vec![Record { name: "api".into(), address: address.ip(), claim: None }]).unwrap();
+        let after_publishing = urgent_changes_until(3).await;
+        other.publish(Vec::new()).unwrap();
+        assert!(0 < after_publishing && after_publishing < urgent_changes_until(2).await);
+    }
 
     #[tokio::test]
     async fn a_task_that_panics_is_named_and_one_that_is_stopped_is_not() {

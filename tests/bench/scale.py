@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from cloud import OnOpenStack
@@ -111,9 +112,9 @@ class Bench:
         costs = {"join": self.cost("joining", lambda: self.join(new))}
         self.settle()
         health = self.health()
+        costs["rest"] = self.cost("rest", lambda: time.sleep(self.rest))
         costs["rollout"] = self.cost("the rollout", self.roll_out)
         self.settle()
-        costs["rest"] = self.cost("rest", lambda: time.sleep(self.rest))
         # The cluster must have stayed well meanwhile.
         health["wrong"] += [self.time_health()["wrong"]]
         memory = {name: service.memory_mib() for name, service in self.meters.services.items()}
@@ -280,7 +281,6 @@ def measure(args: argparse.Namespace, folder: Path, table: Table) -> None:
         if args.cni == "external":
             write(disk / "etc/cni/net.d/10-bridge.conflist", (TESTS / "bench/kubeadm/10-bridge.conflist").read_text())
 
-    small, large = args.sizes
     cluster = OnOpenStack(args.keelson.resolve(), folder)
     cluster.publish(settings(cluster, args))
     cluster.add_etcd_volume()
@@ -296,17 +296,19 @@ def measure(args: argparse.Namespace, folder: Path, table: Table) -> None:
         install_network(fleet.image)
         bench = Bench(cluster, master, worker, fleet, args.rest)
         say("the master and the full worker are ready")
-        compare(bench.measure(small), bench.measure(large), args.cni == "vxlan", table)
+        smallest = bench.measure(args.sizes[0])
+        for size in args.sizes[1:]:
+            compare(smallest, bench.measure(size), args.cni == "vxlan", table)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs=2, default=[50, 500], metavar="NODES")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[50, 500], metavar="NODES")
     parser.add_argument("--rest", type=int, default=100, metavar="SECONDS")
     parser.add_argument("--cni", choices=["vxlan", "external"], default="vxlan", help="as network.cni")
     args = arguments_for_a_lab(parser)
-    if not HOSTS < args.sizes[0] < args.sizes[1]:
-        parser.error(f"--sizes must rise, and start above {HOSTS}")
+    if len(args.sizes) < 2 or any(small >= large for small, large in pairwise([HOSTS, *args.sizes])):
+        parser.error(f"--sizes takes two or more that rise, and start above {HOSTS}")
     if not args.in_lab:
         subprocess.run([TESTS / "install"], check=True)
         return run_again_in_a_lab()

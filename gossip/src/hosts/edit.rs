@@ -1,5 +1,6 @@
 //! The text of a hosts file. It is handled as bytes, since other owners' lines need not be UTF-8.
 
+use std::fmt::Write;
 use std::net::IpAddr;
 
 use crate::{Names, name};
@@ -57,7 +58,7 @@ pub fn addresses_of(file: &[u8], name: &str) -> Vec<IpAddr> {
 fn block(names: &Names) -> String {
     let mut block = format!("{BEGIN}\n");
     for (name, addresses) in names.iter().filter(|(name, _)| name::is_valid(name)) {
-        block.extend(addresses.iter().map(|address| format!("{address} {name}\n")));
+        addresses.iter().for_each(|address| _ = writeln!(block, "{address} {name}"));
     }
     block + END + "\n"
 }

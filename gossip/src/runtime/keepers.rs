@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::{Shared, lock, saved};
-use crate::{Names, Problem, hosts};
+use crate::{Problem, View, hosts};
 
 const VIEW_REST: Duration = Duration::from_millis(10);
 const LONGEST_VIEW_REST: Duration = Duration::from_secs(4);
@@ -51,7 +51,7 @@ fn rest_among(members: usize) -> Duration {
 
 pub async fn keep_hosts(shared: Arc<Shared>, path: PathBuf) {
     let mut views = shared.view.subscribe();
-    let mut written: Option<(Names, Option<Fingerprint>)> = None;
+    let mut written: Option<(Arc<View>, Option<Fingerprint>)> = None;
     loop {
         let found = fingerprint(&path);
         let is_disturbed = written.as_ref().is_some_and(|(_, left)| *left != found);
@@ -59,7 +59,11 @@ pub async fn keep_hosts(shared: Arc<Shared>, path: PathBuf) {
             sleep(HOSTS_SETTLE).await;
         }
         let view = views.borrow_and_update().clone();
-        if is_disturbed || written.as_ref().is_none_or(|(names, _)| *names != view.names) {
+        // The names are compared once for each view, so a node at rest does no more in a large cluster.
+        let is_news = written.as_mut().is_none_or(|(last, _)| {
+            !Arc::ptr_eq(last, &view) && std::mem::replace(last, view.clone()).names != view.names
+        });
+        if is_disturbed || is_news {
             let before = fingerprint(&path);
             written = None;
             match write_hosts(&shared, &path).await {
@@ -68,7 +72,7 @@ pub async fn keep_hosts(shared: Arc<Shared>, path: PathBuf) {
                     sleep(HOSTS_REST).await;
                     continue;
                 }
-                Ok(false) => written = Some((view.names.clone(), before)),
+                Ok(false) => written = Some((view, before)),
                 Err(_) => sleep(HOSTS_RETRY).await,
             }
         }

@@ -3,6 +3,7 @@
 //! Not /etc/hosts itself: there cloud-init gives the node's own name a loopback address.
 
 use std::convert::Infallible;
+use std::fmt::Write;
 use std::time::Duration;
 
 use keelson_gossip::Gossip;
@@ -20,7 +21,7 @@ pub async fn share_names(root: &Root, gossip: &Gossip) -> Infallible {
     loop {
         let mut hosts = String::new();
         for (name, addresses) in &views.borrow_and_update().names {
-            hosts.extend(addresses.iter().map(|address| format!("{address} {name}\n")));
+            addresses.iter().for_each(|address| _ = writeln!(hosts, "{address} {name}"));
         }
         trouble.set(root.write_if_different(format!("{NAMES_FOLDER}/hosts"), hosts.as_bytes(), 0o644).err().as_ref());
         sleep(BURST).await;

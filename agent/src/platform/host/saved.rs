@@ -36,7 +36,7 @@ impl Care {
                 Ok(None) => continue,
                 Ok(Some(bytes)) => {
                     refuse_later(&bytes, &place)?;
-                    parse(&bytes).and_then(|read| verify(&bytes, &place).map(|()| read))
+                    parse(&bytes).and_then(|read| self.verify(&bytes, &place).map(|()| read))
                 }
                 Err(error) => Err(unreadable.insert(error).clone()),
             };
@@ -65,14 +65,28 @@ impl Care {
     /// Never replaces what [`Self::check`] refuses. The spare comes first, so it is never the older of the two.
     pub fn write(self, root: &Root, path: &str, json: &[u8], mode: u32) -> Result<()> {
         self.check(root, path)?;
-        let contents = match serde_json::from_slice::<Value>(json) {
-            Ok(mut document) if self != Self::Plain && document.is_object() => {
+        let contents = match (self != Self::Plain).then(|| serde_json::from_slice::<Value>(json)) {
+            Some(Ok(mut document)) if document.is_object() => {
                 document[CHECKSUM] = Digest::of(document.to_string()).to_string().into();
                 format!("{document:#}\n").into_bytes()
             }
             _ => json.to_vec(),
         };
         self.places(path).iter().rev().try_for_each(|place| root.write_if_different(place, &contents, mode))
+    }
+
+    /// A document with no checksum passes, so one that is edited by hand need only lose that line.
+    fn verify(self, json: &[u8], place: &Path) -> Result<()> {
+        if self == Self::Plain {
+            return Ok(());
+        }
+        let mut document: Value = serde_json::from_slice(json).unwrap_or_default();
+        match document.as_object_mut().and_then(|fields| fields.remove(CHECKSUM)) {
+            Some(stated) if stated != Digest::of(document.to_string()).to_string() => {
+                Err(Error::permanent(format!("{} does not match its checksum", place.display())))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn bytes_at(self, root: &Root, place: &Path) -> Result<Option<Vec<u8>>> {
@@ -108,17 +122,6 @@ fn refuse_later(json: &[u8], place: &Path) -> Result<()> {
     let (place, version) = (place.display(), env!("CARGO_PKG_VERSION"));
     Err(Error::invalid(format!("{place} has format {found}, and keelson {version} reads up to format {FORMAT}"))
         .fix("use the keelson that wrote it, or a later one"))
-}
-
-/// A document with no checksum passes, so one that is edited by hand need only lose that line.
-fn verify(json: &[u8], place: &Path) -> Result<()> {
-    let mut document: Value = serde_json::from_slice(json).unwrap_or_default();
-    match document.as_object_mut().and_then(|fields| fields.remove(CHECKSUM)) {
-        Some(stated) if stated != Digest::of(document.to_string()).to_string() => {
-            Err(Error::permanent(format!("{} does not match its checksum", place.display())))
-        }
-        _ => Ok(()),
-    }
 }
 
 impl<T: Saved> Document for T {

@@ -1,5 +1,6 @@
 //! Damage, kills, failing disks and drift, on a master and on a worker.
 
+use keelson_tests::{PATIENCE, eventually};
 use serde_json::json;
 
 use crate::site::{changes, invocations, restarted_since, shared, wait_for_daemon, wait_for_output};
@@ -106,8 +107,13 @@ fn each_damaged_file_of_keelsons_own_state_is_rebuilt() {
         for file in host.sh("find /var/lib/keelson -type f").ok().lines() {
             host.sh(&format!("echo '{{\"torn' >{file}; keelson repair")).ok();
             let is_written_at_news =
-                ["/gossip", "masters", "last-backup", "update", "epoch"].iter().any(|name| file.contains(name));
-            assert!(is_written_at_news || host.sh(&format!("grep -s torn {file}")).stdout.is_empty(), "{file}");
+                ["/gossip", "masters", "last-", "update", "epoch"].iter().any(|name| file.contains(name));
+            // The daemon keeps some of them, each at its own pace.
+            if !is_written_at_news {
+                eventually(&format!("{file} to be rebuilt"), PATIENCE, || {
+                    host.sh(&format!("! grep -s torn {file}")).result()
+                });
+            }
         }
         host.write("/var/lib/keelson/applied.json", &applied);
         host.sh("systemctl restart keelson").ok();

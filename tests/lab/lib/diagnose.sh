@@ -13,7 +13,7 @@ section systemctl --no-pager --failed
 section cat /etc/hosts
 command -v keelson >/dev/null || exit 0
 section keelson status
-[[ ! -e /etc/systemd/system/etcd.service ]] || section keelson rollout status
+[[ ! -e /etc/systemd/system/etcd.service ]] || section keelson rollout status | head -n 20
 section journalctl --no-pager --no-hostname -n 60 -u keelson -u keelson-update
 for unit in etcd kube-apiserver kube-controller-manager kube-scheduler containerd kubelet kube-proxy; do
   [[ -e /etc/systemd/system/$unit.service ]] || continue

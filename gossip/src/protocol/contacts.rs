@@ -15,6 +15,7 @@ use crate::{Problem, State};
 pub const MAX_LOST: usize = 32;
 const MAX_JOINED: usize = 32;
 const KNOCKS_WHEN_ALONE: usize = 8;
+const ROUNDS_WITHOUT_SEEDS: u32 = 2;
 /// However large the cluster, about this many of its nodes knock in one round.
 const KNOCKERS: usize = 16;
 const SILENCE_WORTH_REPORTING: Duration = Duration::from_secs(5);
@@ -102,10 +103,12 @@ impl Node {
         let former: Vec<SocketAddr> = self.contacts.former().collect();
         let remembered = self.table.iter().filter(|entry| entry.state == State::Remembered);
         let remembered: Vec<SocketAddr> = remembered.map(|entry| entry.card.body.address).collect();
+        // Who answers first sends every card. The seeds must not do that for each node that a rollout restarts.
+        let spares_seeds = peers == 0 && !remembered.is_empty() && self.contacts.rounds_alone <= ROUNDS_WITHOUT_SEEDS;
+        let seeds = if spares_seeds { &Vec::new() } else { &self.contacts.seeds };
         let mut addresses = Vec::new();
         for _ in 0..if peers == 0 { KNOCKS_WHEN_ALONE } else { 1 } {
-            addresses
-                .extend([&self.contacts.seeds, &former, &remembered].map(|list| list.choose(&mut self.rng).copied()));
+            addresses.extend([seeds, &former, &remembered].map(|list| list.choose(&mut self.rng).copied()));
             addresses.push(self.table.random_dead(&mut self.rng).map(|entry| entry.card.body.address));
         }
         addresses.sort();

@@ -40,6 +40,22 @@ fn a_quick_restart_goes_unnoticed_with_or_without_state_or_seeds() {
 }
 
 #[test]
+fn a_rollout_that_restarts_every_worker_costs_the_seeds_no_more_than_their_share() {
+    for_seeds(1, |sim| {
+        sim.form(60);
+        sim.network.turn_bytes.clear();
+        for index in MASTERS..60 {
+            sim.kill(index);
+            sim.start(index);
+            sim.converge(seconds(5));
+        }
+        let sent = |hosts: Range<usize>| hosts.filter_map(|host| sim.network.turn_bytes.get(&host)).sum::<usize>();
+        let (by_seeds, by_all) = (sent(0..MASTERS), sent(0..60));
+        assert!(by_seeds * 6 < by_all, "three of 60 nodes sent {by_seeds} of {by_all} bytes");
+    });
+}
+
+#[test]
 fn a_whole_cluster_returns_from_a_power_cut_without_seeds() {
     for_seeds(3, |sim| {
         sim.form(10);

@@ -34,6 +34,8 @@ pub struct Network {
     pub listeners: HashMap<SocketAddr, usize>,
     pub bytes: usize,
     pub sync_bytes: usize,
+    /// What each host has sent in turns.
+    pub turn_bytes: HashMap<usize, usize>,
     /// Datagrams to addresses where nothing runs.
     pub undeliverable: usize,
     events: BTreeMap<(Duration, u64), Event>,
@@ -51,6 +53,7 @@ impl Default for Network {
             listeners: HashMap::new(),
             bytes: 0,
             sync_bytes: 0,
+            turn_bytes: HashMap::new(),
             undeliverable: 0,
             events: BTreeMap::new(),
             scheduled: 0,
@@ -182,6 +185,7 @@ impl Sim {
         let to = if from == connection.dialler { connection.listener } else { connection.dialler };
         let bytes = wire::encode(turn);
         assert!(bytes.len() <= MAX_FRAME);
+        *self.network.turn_bytes.entry(from).or_default() += bytes.len();
         self.count_sync_bytes(bytes.len() + FRAME_COST + bytes.len() / 1448 * 52);
         connection.turns += 1;
         let (ours, theirs) = (self.hosts[from].node.as_ref().unwrap(), self.hosts[to].node.as_ref());

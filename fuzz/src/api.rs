@@ -113,8 +113,9 @@ fn heads() -> Vec<Vec<u8>> {
 fn asset(input: &[u8]) -> bool {
     let Some(head) = head_of(input, "range") else { return false };
     let names_it = head.uri.path().to_lowercase().ends_with(&Digest::of(ASSET).to_string());
+    let (root, desired) = (&*SERVING, &*MASTER);
     let (answer, body) = block_on(async {
-        let answer = assets::for_peer(&SERVING, &MASTER, &Arc::default(), [10, 0, 0, 1].into(), head).await;
+        let answer = assets::for_peer(root, desired, &Arc::default(), [10, 0, 0, 1].into(), head).await;
         let (answer, body) = answer.into_parts();
         (answer, body.collect().await.unwrap().to_bytes())
     });

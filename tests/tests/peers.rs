@@ -228,7 +228,8 @@ fn only_the_clusters_machines_are_served(
             format!("-H 'Authorization: Bearer {token}' -H 'keelson-group: workers' -H 'keelson-machine: w {id}'");
         let url = format!("https://{}:7471/v1/{route}/{asset}", master.address);
         let script = format!(
-            "if curl -ksS --fail-with-body -o /tmp/got {headers} {url}; then sha256sum /tmp/got; else cat /tmp/got; fi"
+            ": >/tmp/got
+            if curl -ksS --fail-with-body -o /tmp/got {headers} {url}; then sha256sum /tmp/got; else cat /tmp/got; fi"
         );
         worker.host.sh(&script).ok()
     };

@@ -15,7 +15,7 @@ pub use drain::{drain, end_drain, is_draining};
 pub use listing::{ListedNode, get, list};
 pub use marks::Marker;
 pub use notes::NotedNode;
-pub use pace::{burst_pause, listing_pause};
+pub use pace::listing_pause;
 pub(super) use registration::NODES;
 pub use registration::{Registration, give_up_node, has_reported_since, is_node_ready, is_registered, remove_node};
 pub use roles::{admin_group, can_revoke, check_admins, grant_roles, role_faults};

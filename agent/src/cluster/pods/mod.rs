@@ -31,7 +31,6 @@ use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::{sleep, timeout};
 
 use crate::base::{Result, unix_seconds};
-use crate::cluster::nodes::burst_pause;
 use crate::machine::identity::{Identity, hide_user_data};
 use crate::model::spec::{Cluster, Cni, Firewall};
 use crate::model::state::{ControlPlaneKeys, Revision};
@@ -53,6 +52,7 @@ const RECHECK: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// Nodes that join together make one change.
 const BURST: Duration = Duration::from_millis(200);
+const LONGEST_BURST: Duration = Duration::from_secs(4);
 
 /// Never fails: what goes wrong is reported and tried again. Only a master has `keys`.
 pub async fn keep(
@@ -154,8 +154,9 @@ async fn keep_routes(root: &Root, spec: &Cluster, identity: &Identity, mut sourc
         refusals.set(table.complaint().as_ref());
         let error = route(root, spec, identity, &table).await.err();
         trouble.set(error.as_ref());
-        // A node that waits for its own range has no entries to go through.
-        sleep(burst_pause(BURST, if table.ranges.contains_key(&identity.name) { table.ranges.len() } else { 0 })).await;
+        // Each pass reads the kernel's entries for all nodes, so a large cluster that grows gets fewer passes.
+        let fifties = if table.ranges.contains_key(&identity.name) { table.ranges.len() / 50 } else { 0 };
+        sleep(BURST.mul_f64(1.0 + fifties as f64).min(LONGEST_BURST)).await;
         let pause = if error.is_some() { backoff.next_delay() } else { RECHECK };
         table = timeout(pause, sources.next(Some(&table), &spec.network.pods)).await.unwrap_or(table);
     }

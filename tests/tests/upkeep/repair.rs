@@ -106,13 +106,14 @@ fn each_damaged_file_of_keelsons_own_state_is_rebuilt() {
         let applied = host.read("/var/lib/keelson/applied.json");
         for file in host.sh("find /var/lib/keelson -type f").ok().lines() {
             host.sh(&format!("echo '{{\"torn' >{file}; keelson repair")).ok();
-            let is_written_at_news =
-                ["/gossip", "masters", "last-", "update", "epoch"].iter().any(|name| file.contains(name));
-            // The daemon keeps some of them, each at its own pace.
-            if !is_written_at_news {
-                eventually(&format!("{file} to be rebuilt"), PATIENCE, || {
-                    host.sh(&format!("! grep -s torn {file}")).result()
-                });
+            let is_among = |names: &[&str]| names.iter().any(|name| file.contains(name));
+            let is_rebuilt = || host.sh(&format!("! grep -s torn {file}")).result();
+            if is_among(&["retired-machines", "settled", "etcd-checkpoint"]) {
+                // The daemon keeps these, each at its own pace.
+                eventually(&format!("{file} to be rebuilt"), PATIENCE, is_rebuilt);
+            } else {
+                let is_written_at_news = is_among(&["/gossip", "masters", "last-backup", "update", "epoch"]);
+                assert!(is_written_at_news || is_rebuilt().is_ok(), "{file}");
             }
         }
         host.write("/var/lib/keelson/applied.json", &applied);

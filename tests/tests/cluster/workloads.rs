@@ -109,16 +109,15 @@ fn a_worker_gets_its_routes_from_the_masters_who_put_back_what_is_deleted() {
     let cluster = cluster();
     let worker = &cluster.worker.host;
     let in_namespace = |arguments: &str| cluster.kubectl(&format!("-n keelson-routes {arguments}"));
-    worker.sh("systemctl stop keelson; ip route flush dev keelson-vxlan").ok();
-    // Twice, since a watch is closed for a moment when it is renewed.
-    let (first, second) = (watches(&cluster), watches(&cluster));
-    let [of_nodes, of_shards] = [0, 1].map(|index| first[index].max(second[index]));
-    assert!(of_nodes > 0, "the master's watches are not counted");
-    worker.sh("systemctl start keelson").ok();
-    wait_for_page_by_address(&cluster);
+    // Other watches come and go, as after a restart of the master. So a round that they disturb is done again.
     eventually("the worker to watch the shards and not the Nodes", PATIENCE, || {
+        worker.sh("systemctl stop keelson; ip route flush dev keelson-vxlan").ok();
+        let [of_nodes, of_shards] = watches(&cluster);
+        worker.sh("systemctl start keelson").ok();
+        wait_for_page_by_address(&cluster);
         let now = watches(&cluster);
-        if now == [of_nodes, of_shards + 1] { Ok(()) } else { Err(format!("{now:?}, from {of_nodes} and {of_shards}")) }
+        let is_right = of_nodes > 0 && now == [of_nodes, of_shards + 1];
+        if is_right { Ok(()) } else { Err(format!("{now:?}, from {of_nodes} and {of_shards}")) }
     });
     assert_eq!(in_namespace("auth can-i patch configmaps --as system:kube-proxy").stdout.trim(), "no");
 

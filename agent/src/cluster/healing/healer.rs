@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::Ledger;
@@ -91,15 +92,10 @@ impl Healer<'_> {
                 continue;
             }
             let Some(node) = self.kube.get(&format!("{NODES}/{name}")).await? else { continue };
-            let state = match nodes::server_of_own(&node) {
-                _ if nodes::is_ready(&node) => State::Ready,
-                _ if node["metadata"]["annotations"].get(Order::KEY).is_some() || is_tainted(&node) => State::Explained,
-                Some(server) if !nodes::is_master(&node) && node["spec"]["unschedulable"] != true => {
-                    servers.insert(name.clone(), server.to_owned());
-                    State::Failed
-                }
-                _ => State::Spared,
-            };
+            let state = state_of(&node);
+            if let Some(server) = nodes::server_of_own(&node).filter(|_| state == State::Failed) {
+                servers.insert(name.clone(), server.to_owned());
+            }
             states.insert(name, state);
         }
         Ok((states, servers))
@@ -108,5 +104,41 @@ impl Healer<'_> {
     async fn tell(&self, node: &str, reason: &str, news: &str) {
         tracing::warn!("healing, of the Node {node}: {news}");
         let _ = warn_of(self.kube, node, reason, news).await;
+    }
+}
+
+fn state_of(node: &Value) -> State {
+    // A master makes the Node at the join, which comes before the downloads. Those take as long as the link needs.
+    let is_installing = node["status"]["nodeInfo"]["bootID"].as_str().unwrap_or_default().is_empty();
+    if nodes::is_ready(node) {
+        State::Ready
+    } else if is_installing || node["metadata"]["annotations"].get(Order::KEY).is_some() || is_tainted(node) {
+        State::Explained
+    } else if nodes::server_of_own(node).is_some() && !nodes::is_master(node) && node["spec"]["unschedulable"] != true {
+        State::Failed
+    } else {
+        State::Spared
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_worker_has_failed_only_once_its_kubelet_has_reported() {
+        let worker = |boot: &str, ready: &str| {
+            state_of(&json!({
+                "metadata": {"labels": {"node-restriction.kubernetes.io/keelson-group": "workers"}},
+                "spec": {"providerID": "openstack:///1"},
+                "status": {"nodeInfo": {"bootID": boot}, "conditions": [{"type": "Ready", "status": ready}]},
+            }))
+        };
+        assert_eq!(worker("", "Unknown"), State::Explained);
+        assert_eq!(worker("a", "Unknown"), State::Failed);
+        assert_eq!(worker("a", "False"), State::Failed);
+        assert_eq!(worker("a", "True"), State::Ready);
     }
 }

@@ -20,7 +20,7 @@ pub(super) enum State {
     Failed,
     /// Not Ready, and not for healing to reboot: a master, or a node that is cordoned or not keelson's.
     Spared,
-    /// Not Ready for a known reason: it is in its turn of a rollout, or its server is off.
+    /// Not Ready for a known reason: it is still being installed, is in its turn of a rollout, or its server is off.
     Explained,
 }
 

@@ -27,7 +27,7 @@ use crate::model::paths::STATE;
 use crate::model::spec::Cloud;
 use crate::model::state::ControlPlaneKeys;
 use crate::node::join::ControlPlane;
-use crate::node::{Access, Known, Sessions, Trouble, own_boot_config};
+use crate::node::{Access, Known, Sessions, Trouble, check_saved, own_boot_config, until_saved_is_readable};
 use crate::platform::host::Root;
 use crate::platform::kube::Kube;
 
@@ -120,10 +120,15 @@ async fn follow(
     gossiper: &Gossiper,
 ) -> Infallible {
     loop {
-        // Not a leave: the node will be back in a moment, and its names should stay.
-        gossiper.stop().await;
-        crate::node::until_saved_is_readable(root).await;
+        // Gossip outlasts the duties, unless none will take it over.
+        if check_saved(root).is_err() {
+            gossiper.stop().await;
+            until_saved_is_readable(root).await;
+        }
         let standing = Standing::read(root).await;
+        if !matches!(standing, Standing::Inside(_)) {
+            gossiper.stop().await;
+        }
         let working = async {
             match &standing {
                 Standing::Inside(known) => {

@@ -9,7 +9,7 @@ use keelson_gossip::{Certificate, Config, Gossip, Key, NodeKey, PublicKey, Recor
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, Secret};
 use crate::cluster::health::GossipSummary;
 use crate::cluster::leaving::{self, Tie};
 use crate::cluster::{etcd, floating_ip};
@@ -35,26 +35,41 @@ type Datagram = (SocketAddr, Vec<u8>);
 /// Runs gossip, and lends it to the duties that need it.
 pub(super) struct Gossiper {
     running: watch::Sender<Option<Gossip>>,
+    /// Of the gossip that was started last.
+    settings: Mutex<Option<Settings>>,
     hints: (mpsc::Sender<Datagram>, Mutex<mpsc::Receiver<Datagram>>),
 }
 
 impl Gossiper {
     pub fn new() -> Self {
         let (sender, receiver) = mpsc::channel(8);
-        Self { running: watch::Sender::new(None), hints: (sender, receiver.into()) }
+        Self { running: watch::Sender::new(None), settings: Mutex::default(), hints: (sender, receiver.into()) }
     }
 
+    /// Gossip runs on when this is dropped, until [`Self::stop`].
     pub async fn run(&self, root: &Root, known: &Known) -> Result<Infallible> {
-        let running = async {
-            let gossip = start(root, known, self.hints.0.clone()).await?;
-            self.running.send_replace(Some(gossip.clone()));
-            Err(failure(gossip.crashed().await))
+        let outcome = match self.ensure_started(root, known).await {
+            Ok(gossip) => Err(failure(gossip.crashed().await)),
+            Err(error) => Err(error),
         };
-        let outcome = running.await;
         self.stop().await;
         // `status` must not go on showing what gossip last knew.
         let _ = root.remove(Members::PATH).and(root.remove(GossipSummary::PATH));
         outcome
+    }
+
+    /// Most revisions leave gossip's settings alone. A restart would cost each node of a rollout every member's card.
+    async fn ensure_started(&self, root: &Root, known: &Known) -> Result<Gossip> {
+        let pass = pass(root, known)?;
+        let (settings, mut last) = (Settings::of(known, &pass), self.settings.lock().await);
+        if let Some(gossip) = self.running.borrow().clone().filter(|_| last.as_ref() == Some(&settings)) {
+            return Ok(gossip);
+        }
+        self.stop().await;
+        let gossip = settings.start(root, &pass.certificate, self.hints.0.clone()).await.map_err(failure)?;
+        *last = Some(settings);
+        self.running.send_replace(Some(gossip.clone()));
+        Ok(gossip)
     }
 
     /// Tells no peer, so the node's names stay.
@@ -83,27 +98,56 @@ impl Gossiper {
     }
 }
 
-async fn start(root: &Root, known: &Known, hints: mpsc::Sender<Datagram>) -> Result<Gossip> {
-    let (revision, spec) = (&known.desired.revision, &known.desired.revision.spec);
-    let pass = pass(root, known)?;
-    let keys = pass.keys.iter().map(|key| Key::from_base64(key.expose())).collect::<Result<_, _>>().map_err(failure)?;
-    let authorities = revision.gossip_authorities.iter().map(|key| PublicKey::from_base64(key));
-    let trust = Trust::Certified {
-        authorities: authorities.collect::<Result<_, _>>().map_err(failure)?,
-        key: NodeKey::from_base64(pass.node_key.expose()).map_err(failure)?,
-        certificate: Certificate::from_base64(&pass.certificate).map_err(failure)?,
-    };
-    let at_port = |address: IpAddr| SocketAddr::new(address, spec.ports.gossip);
+/// What gossip starts from, but for the node's certificate. That follows from the rest, and a master's differs each time.
+#[derive(PartialEq)]
+struct Settings {
+    cluster_id: String,
+    name: String,
+    address: SocketAddr,
+    keys: Vec<Secret>,
+    node_key: Secret,
+    authorities: Vec<String>,
+    seeds: Vec<IpAddr>,
+    api_name: String,
+}
 
-    let mut config =
-        Config::new(&revision.cluster_id, &known.identity.name, at_port(known.identity.address()), keys, trust);
-    let seeds = Masters::known(root).into_iter().chain(spec.gossip.seeds.iter().copied());
-    config.seeds = seeds.filter(|seed| *seed != known.identity.address()).map(at_port).collect();
-    config.state_dir = Some(root.follow(STATE_DIR));
-    config.hosts_file = Some(root.follow("/etc/hosts"));
-    config.sticky_names = vec![spec.api_name()];
-    config.foreign = Some((hint::PREFIX, hints));
-    Gossip::start(config).await.map_err(failure)
+impl Settings {
+    fn of(known: &Known, pass: &GossipPass) -> Self {
+        let (revision, spec) = (&known.desired.revision, &known.desired.revision.spec);
+        Self {
+            cluster_id: revision.cluster_id.clone(),
+            name: known.identity.name.clone(),
+            address: SocketAddr::new(known.identity.address(), spec.ports.gossip),
+            keys: pass.keys.clone(),
+            node_key: pass.node_key.clone(),
+            authorities: revision.gossip_authorities.clone(),
+            seeds: spec.gossip.seeds.clone(),
+            api_name: spec.api_name(),
+        }
+    }
+
+    async fn start(
+        &self,
+        root: &Root,
+        certificate: &str,
+        hints: mpsc::Sender<Datagram>,
+    ) -> keelson_gossip::Result<Gossip> {
+        let keys = self.keys.iter().map(|key| Key::from_base64(key.expose())).collect::<Result<_, _>>()?;
+        let trust = Trust::Certified {
+            authorities: self.authorities.iter().map(|key| PublicKey::from_base64(key)).collect::<Result<_, _>>()?,
+            key: NodeKey::from_base64(self.node_key.expose())?,
+            certificate: Certificate::from_base64(certificate)?,
+        };
+        let mut config = Config::new(&self.cluster_id, &self.name, self.address, keys, trust);
+        let seeds = Masters::known(root).into_iter().chain(self.seeds.iter().copied());
+        let seeds = seeds.map(|seed| SocketAddr::new(seed, self.address.port()));
+        config.seeds = seeds.filter(|seed| *seed != self.address).collect();
+        config.state_dir = Some(root.follow(STATE_DIR));
+        config.hosts_file = Some(root.follow("/etc/hosts"));
+        config.sticky_names = vec![self.api_name.clone()];
+        config.foreign = Some((hint::PREFIX, hints));
+        Gossip::start(config).await
+    }
 }
 
 /// A master keeps its key across restarts, and certifies it anew each time, since its name may have changed.

@@ -1,6 +1,6 @@
 //! Rollouts and restores with one master, whose API is gone whenever its update fails.
 
-use keelson_tests::{Lab, PATIENCE, eventually, run};
+use keelson_tests::{Host, Lab, PATIENCE, eventually, run};
 use serde_json::{Value, json};
 
 use crate::site::{Site, alone, invocations, restarted_since, shared, wait_for_output};
@@ -16,6 +16,8 @@ fn roll_out(site: &Site, settings: Value) -> keelson_tests::Outcome {
 fn a_lone_master_undoes_a_revision_that_kills_its_api_and_the_next_one_rolls_out() {
     let site = shared();
     let before = invocations(site.worker());
+    let gossips_socket = |host: &Host| host.sh("ss -Htlne 'sport = :7470' | grep -o 'ino:[0-9]*'").ok();
+    let sockets = Vec::from_iter(site.hosts().map(gossips_socket));
     let refusal =
         roll_out(&site, json!({"components": {"kube-apiserver": {"flags": {"no-such-flag": "1"}}}})).refused();
     for words in ["master-a failed: kube-apiserver keeps crashing", "--no-such-flag", "it is back on revision"] {
@@ -30,6 +32,7 @@ fn a_lone_master_undoes_a_revision_that_kills_its_api_and_the_next_one_rolls_out
     assert_eq!(site.master().kubectl("get nodes -l tier=web -o name").ok(), "node/worker-1\n");
     site.hosts().for_each(|host| assert_eq!(host.read("/etc/motd"), "news"));
     assert_eq!(restarted_since(site.worker(), &before), [""; 0]);
+    assert_eq!(Vec::from_iter(site.hosts().map(gossips_socket)), sockets, "gossip has been restarted");
     site.apply(json!({"files": files}));
 }
 

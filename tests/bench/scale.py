@@ -292,6 +292,9 @@ def measure(args: argparse.Namespace, folder: Path, table: Table) -> None:
             install_network(host.folder / "disk")
             host.power_on()
         cluster.operator("health", "--wait", "--timeout=5m")
+        for host in (master, worker):
+            # All workers share the kernel's lock on links. While they fill the cores, a daemon may wait minutes for it.
+            host.sh("systemctl service-watchdogs no")
         fleet = stack.enter_context(closing(Fleet(cluster, [master, worker])))
         install_network(fleet.image)
         bench = Bench(cluster, master, worker, fleet, args.rest)

@@ -5,6 +5,7 @@
 //! so the simulator runs this very code and any failure can be replayed from its seed.
 
 mod contacts;
+mod latecomers;
 mod memory;
 mod names;
 mod own;
@@ -64,6 +65,7 @@ pub struct Node {
     own: own::Own,
     table: table::Table,
     prober: prober::Prober,
+    latecomers: latecomers::Latecomers,
     suspects: suspicion::Suspects,
     rumors: rumors::Rumors,
     syncs: sync::Syncs,
@@ -97,6 +99,7 @@ impl Node {
             clock: timing::Clock::default(),
             own,
             table: table::Table::default(),
+            latecomers: latecomers::Latecomers::default(),
             suspects: suspicion::Suspects::default(),
             rumors: rumors::Rumors::default(),
             syncs: sync::Syncs::default(),
@@ -118,6 +121,7 @@ impl Node {
         self.advance(reading);
         self.prober.tick(self.clock.now);
         self.follow_prober();
+        self.ping_latecomers();
         self.review_suspects();
         self.tell_rumors();
         self.begin_sync();
@@ -164,8 +168,13 @@ impl Node {
     }
 
     fn deadline(&self) -> Duration {
-        let deadlines =
-            [self.prober.deadline(), self.suspects.deadline(), self.rumors.deadline(), self.syncs.deadline()];
+        let deadlines = [
+            self.prober.deadline(),
+            self.latecomers.deadline(),
+            self.suspects.deadline(),
+            self.rumors.deadline(),
+            self.syncs.deadline(),
+        ];
         // Among peers a knock can wait for the next probe, which spares a waking.
         let slack = if self.prober.peers().is_empty() { Duration::ZERO } else { timing::PROBE_PERIOD };
         deadlines.into_iter().flatten().fold(self.contacts.next_round + slack, Duration::min).max(self.clock.now)
@@ -195,11 +204,7 @@ impl Node {
                     self.send_to_member(to, Message::Ack(number, self.table.digest()));
                 }
                 prober::Event::Send(to, message) => self.send_to_member(to, message),
-                prober::Event::Unanswered(node) => {
-                    if let Some(entry) = self.table.get(node) {
-                        self.suspect(entry.card.stamp(), suspicion::Ground::OwnProbe);
-                    }
-                }
+                prober::Event::Unanswered(node) => self.missed_probe(node),
             }
         }
     }

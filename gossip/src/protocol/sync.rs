@@ -1,6 +1,6 @@
 //! Anti-entropy: repairs what rumors missed, at a cost that follows the difference.
 //!
-//! Every ack carries a digest, so nodes that agree never sync. Two that differ compare the digests of
+//! Every ack carries a digest, so nodes that agree need not sync. Two that differ compare the digests of
 //! sixteenths of the id space, descend only where those differ, and exchange the cards found there.
 
 use std::net::SocketAddr;
@@ -55,7 +55,8 @@ impl Syncs {
 impl Node {
     pub(super) fn compare_digest(&mut self, digest: u32, from: SocketAddr, is_member: bool) {
         let syncs = &mut self.syncs;
-        if digest == self.table.digest() {
+        // Only a sync shows that TCP works again, so one is tried even if there is nothing to exchange.
+        if digest == self.table.digest() && syncs.problem().is_none() {
             (syncs.disagreements, syncs.fruitless) = (0, 0);
             return;
         }

@@ -21,6 +21,12 @@ pub fn suspicion(members: usize) -> Duration {
     Duration::from_millis(2100).mul_f64(((members.max(1) as f64).log10() / 1.6).max(1.0))
 }
 
+/// How long a member that has missed a probe is pinged before it is suspected: not at all below 200 members, and 6 s
+/// from 500 on.
+pub fn grace(members: usize) -> Duration {
+    Duration::from_millis(1500) * (members / 100).saturating_sub(1).min(4) as u32
+}
+
 /// How long the departed are kept in mind.
 #[derive(Debug, Clone, Copy)]
 pub struct Retention {

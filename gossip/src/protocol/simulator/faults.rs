@@ -199,6 +199,40 @@ fn a_blocked_port_is_named_with_its_protocol() {
 }
 
 #[test]
+fn blocked_tcp_is_no_longer_named_once_it_is_open_though_the_nodes_agree_already() {
+    for_seeds(4, |sim| {
+        sim.form(4);
+        sim.network.blocks = Box::new(|_, _, transport| transport == Transport::Tcp);
+        for _ in 0..3 {
+            sim.change(3, |node| node.sync_soon(address(0)));
+            sim.run(seconds(15));
+        }
+        assert_eq!(sim.node(3).stats().problems, [Problem::NoTcpAnswer { port: 7470 }]);
+        sim.network.heal();
+        sim.run(seconds(20));
+        assert!(sim.nodes().all(|node| node.stats().problems.is_empty()));
+    });
+}
+
+#[test]
+fn in_a_large_cluster_a_late_member_is_not_suspected_and_a_publisher_is_dropped_no_later() {
+    for_seeds(1, |sim| {
+        sim.form(310);
+        let changes = sim.node(0).changes();
+        (100..120).for_each(|index| sim.pause(index, seconds(3)));
+        sim.run(seconds(10));
+        assert_eq!(sim.node(0).changes(), changes);
+
+        let dropped = |sim: &mut Sim, index| {
+            sim.kill(index);
+            sim.converge(seconds(30))
+        };
+        let (publisher, other) = (dropped(sim, 0), dropped(sim, 299));
+        assert!(publisher < seconds(6) && seconds(6) < other && other < seconds(12), "{publisher:?}, {other:?}");
+    });
+}
+
+#[test]
 fn after_any_mix_of_faults_all_agree_again() {
     for_seeds(8, |sim| {
         const NODES: usize = 15;

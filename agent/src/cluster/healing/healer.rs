@@ -108,11 +108,12 @@ impl Healer<'_> {
 }
 
 fn state_of(node: &Value) -> State {
-    // A master makes the Node at the join, which comes before the downloads. Those take as long as the link needs.
-    let is_installing = node["status"]["nodeInfo"]["bootID"].as_str().unwrap_or_default().is_empty();
     if nodes::is_ready(node) {
         State::Ready
-    } else if is_installing || node["metadata"]["annotations"].get(Order::KEY).is_some() || is_tainted(node) {
+    } else if nodes::awaits_kubelet(node)
+        || node["metadata"]["annotations"].get(Order::KEY).is_some()
+        || is_tainted(node)
+    {
         State::Explained
     } else if nodes::server_of_own(node).is_some() && !nodes::is_master(node) && node["spec"]["unschedulable"] != true {
         State::Failed
@@ -129,16 +130,23 @@ mod tests {
 
     #[test]
     fn a_worker_has_failed_only_once_its_kubelet_has_reported() {
-        let worker = |boot: &str, ready: &str| {
+        // The Node's condition has changed at second 100.
+        let worker = |joined: u64, boot: &str, ready: &str| {
+            let labels = json!({
+                "node-restriction.kubernetes.io/keelson-group": "workers",
+                "node-restriction.kubernetes.io/keelson-key": format!("{joined}-beef"),
+            });
+            let condition = json!({"type": "Ready", "status": ready, "lastTransitionTime": "1970-01-01T00:01:40Z"});
             state_of(&json!({
-                "metadata": {"labels": {"node-restriction.kubernetes.io/keelson-group": "workers"}},
+                "metadata": {"labels": labels},
                 "spec": {"providerID": "openstack:///1"},
-                "status": {"nodeInfo": {"bootID": boot}, "conditions": [{"type": "Ready", "status": ready}]},
+                "status": {"nodeInfo": {"bootID": boot}, "conditions": [condition]},
             }))
         };
-        assert_eq!(worker("", "Unknown"), State::Explained);
-        assert_eq!(worker("a", "Unknown"), State::Failed);
-        assert_eq!(worker("a", "False"), State::Failed);
-        assert_eq!(worker("a", "True"), State::Ready);
+        assert_eq!(worker(50, "", "Unknown"), State::Explained, "new");
+        assert_eq!(worker(150, "a", "Unknown"), State::Explained, "rebuilt");
+        assert_eq!(worker(50, "a", "Unknown"), State::Failed);
+        assert_eq!(worker(150, "a", "False"), State::Failed);
+        assert_eq!(worker(50, "a", "True"), State::Ready);
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::registration::{CONTROL_PLANE, GROUP, NODE_LEASES, NODES, ready_condition, server_of};
-use crate::base::Result;
+use super::registration::{CONTROL_PLANE, GROUP, NODE_LEASES, NODES, owner_in, ready_condition, server_of};
+use crate::base::{Result, seconds_of};
 use crate::platform::kube::Kube;
 
 /// Whether each Node is Ready, from the API server's cache.
@@ -16,6 +16,14 @@ pub async fn readiness(kube: &Kube) -> Result<BTreeMap<String, bool>> {
 
 pub fn is_ready(node: &Value) -> bool {
     ready_condition(node).is_some_and(|ready| ready["status"] == "True")
+}
+
+/// A worker joins before it downloads kubelet. A rebuilt one keeps its Node, which had fallen silent by then.
+pub fn awaits_kubelet(node: &Value) -> bool {
+    let owner = owner_in(node);
+    let silent_since = ready_condition(node).and_then(|ready| seconds_of(ready["lastTransitionTime"].as_str()?));
+    let is_rebuilt = owner.is_silent && silent_since.is_some_and(|since| since <= owner.since());
+    is_rebuilt || node["status"]["nodeInfo"]["bootID"].as_str().unwrap_or_default().is_empty()
 }
 
 pub fn is_master(node: &Value) -> bool {

@@ -10,7 +10,7 @@ mod pace;
 mod registration;
 mod roles;
 
-pub use condition::{is_master, is_ready, last_renewal, readiness, server_of_own};
+pub use condition::{awaits_kubelet, is_master, is_ready, last_renewal, readiness, server_of_own};
 pub use drain::{drain, end_drain, is_draining};
 pub use listing::{ListedNode, get, list};
 pub use marks::Marker;

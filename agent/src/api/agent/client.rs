@@ -136,7 +136,7 @@ fn no_master(mut errors: Vec<Error>) -> Error {
     }
     match Error::all(errors) {
         Some(error) => error.context("no master answers").fix(
-            "check that a master runs, and that its port ports.agent is open to this machine; or give --server or --proxy",
+            "check that a master runs, and that its port ports.agent is open to this machine; or give --server, or a bastion's proxy in HTTPS_PROXY",
         ),
         None => Error::invalid("no address of a master is known")
             .fix("give --server, or set api.names in cluster.yaml; with OpenStack, give its credentials")

@@ -10,6 +10,7 @@ use super::table::table;
 use super::{Output, progress};
 use crate::base::{Code, Error, Result, parse_timeout, seconds_of, text, unix_seconds};
 use crate::cluster::health::{Health, Key, Member, NodeState, Problem, Row};
+use crate::cluster::nodes::listing_pause;
 use crate::model::state::Stage;
 
 const POLL: Duration = Duration::from_secs(2);
@@ -45,7 +46,8 @@ pub async fn run(args: Args, output: Output) -> Result<()> {
                 progress::tell(&format!("waiting: {awaited}"));
                 told = awaited;
             }
-            sleep(POLL.min(args.timeout.saturating_sub(began.elapsed()))).await;
+            let pause = POLL.max(listing_pause(health.nodes.len()));
+            sleep(pause.min(args.timeout.saturating_sub(began.elapsed()))).await;
         }
     };
     let health = progress::during("asking the masters", looking).await?;

@@ -1,4 +1,4 @@
-"""Runs Designate's central, worker, mDNS and API services in one process.
+"""Runs Designate's central, worker, producer, mDNS and API services in one process.
 
 The pool's only name server is mDNS itself, so records turn ACTIVE and can be queried.
 """
@@ -17,6 +17,7 @@ from designate.context import DesignateContext
 from designate.manage.database import DatabaseCommands
 from designate.mdns import service as mdns
 from designate.objects.adapters import DesignateAdapter
+from designate.producer import service as producer
 from designate.worker import service as worker
 from oslo_log import log
 
@@ -47,6 +48,7 @@ DatabaseCommands().sync()
 central_service.start()
 configure_default_pool(central_service)
 worker.Service().start()
+producer.Service().start()
 mdns.Service().start()
 api.Service().start()
 threading.Event().wait()

@@ -148,20 +148,22 @@ async fn withdraw(root: &Root, name: &str) -> Result<()> {
 
 /// A master makes its own Node, and may take it back, so it keeps its keys.
 async fn as_master(root: &Root, known: &Known, seen: &Owner) -> Result<()> {
-    // A Node from before the last restore is in the backup, and says nothing of who has the name now.
-    let is_anothers = |owner: &Owner| {
-        owner.instance_id.as_ref().is_some_and(|id| *id != known.identity.instance_id)
-            && owner.created > etcd::own_epoch(root)
-    };
-    if !is_anothers(seen) {
+    if !is_anothers(root, known, seen).await? {
         return Ok(());
     }
     let _lock = lock::acquire(root).await?;
-    if !owner(root, known).await?.is_some_and(|now| is_anothers(&now)) {
+    let Some(now) = owner(root, known).await? else { return Ok(()) };
+    if !is_anothers(root, known, &now).await? {
         return Ok(());
     }
     systemd::stop(KUBELET).await?;
     reset::end_pods().await;
     Err(Error::permanent(format!("another machine has the name {}, so kubelet is stopped here", seen.name))
         .fix("give one of them another name; `keelson repair` here takes the name back"))
+}
+
+/// A Node that has come with a backup says nothing of who has the name now.
+async fn is_anothers(root: &Root, known: &Known, owner: &Owner) -> Result<bool> {
+    let names_another = owner.instance_id.as_ref().is_some_and(|id| *id != known.identity.instance_id);
+    Ok(names_another && !etcd::is_restored_node(root, &known.desired, &owner.name).await?)
 }

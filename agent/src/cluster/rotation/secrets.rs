@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::some_of;
 use crate::base::{Digest, Error, Result, Secret};
+use crate::cluster::etcd::folder_of;
 use crate::model::paths::ENCRYPTION_CONFIG;
 use crate::model::spec::ComponentName::KubeApiserver;
 use crate::node::Desired;
@@ -26,8 +27,7 @@ pub(super) async fn rewrite(kube: &Kube, desired: &Desired, key: &Secret) -> Res
     if desired.flag(KubeApiserver, "encryption-provider-config").is_some_and(|path| path != ENCRYPTION_CONFIG) {
         return Ok(());
     }
-    let root = desired.flag(KubeApiserver, "etcd-prefix").unwrap_or("/registry").trim_matches('/');
-    let stored = Stored { etcd: Etcd::local(desired)?, folder: folder_under(root), header: header(key) };
+    let stored = Stored { etcd: Etcd::local(desired)?, folder: folder_of(desired, "secrets"), header: header(key) };
     let (old, kube, mut refusal) = (stored.under_other_keys().await?, kube.discreet(), None);
     if old.is_empty() {
         return Ok(());
@@ -79,10 +79,6 @@ impl Stored {
             }
         }
     }
-}
-
-fn folder_under(root: &str) -> String {
-    if root.is_empty() { "/secrets".into() } else { format!("/{root}/secrets") }
 }
 
 /// What the API server puts before each value that it has encrypted with this key.

@@ -204,7 +204,7 @@ fn ids(answer: &Value) -> Ids {
     Ids { cluster: number(&answer["header"]["cluster_id"]), member: number(&answer["header"]["member_id"]) }
 }
 
-fn number(value: &Value) -> u64 {
+pub(crate) fn number(value: &Value) -> u64 {
     value.as_str().and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 

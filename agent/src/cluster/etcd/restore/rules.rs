@@ -7,6 +7,11 @@ use crate::cluster::etcd::rules::{Holding, Survey};
 /// An epoch's revisions begin at its number times this, which is more than etcd writes in a second.
 pub(in crate::cluster::etcd) const REVISIONS_PER_EPOCH: u64 = 100_000;
 
+/// Whether a revision was written before the restore that began `epoch`. The first epoch began with none.
+pub(in crate::cluster::etcd) fn is_from_before(epoch: u64, revision: u64) -> bool {
+    epoch > 1 && revision < epoch.saturating_mul(REVISIONS_PER_EPOCH)
+}
+
 pub(in crate::cluster::etcd) struct Evidence<'a> {
     pub holding: Holding,
     /// That of the volume's data. Revisions rise across restores too, so they order all data of one founding.
@@ -43,7 +48,7 @@ pub(in crate::cluster::etcd) fn objection(evidence: &Evidence<'_>) -> Option<Obj
     let newest = backups.chain(peers).max_by_key(|(revision, _)| *revision);
     match newest {
         Some((theirs, objection)) if theirs > revision => Some(objection),
-        _ if epoch > 1 && revision < epoch.saturating_mul(REVISIONS_PER_EPOCH) => Some(Objection::Restored),
+        _ if is_from_before(epoch, revision) => Some(Objection::Restored),
         _ => (holding.phase == Some(Phase::Removed) && holding.ids.is_some()).then_some(Objection::Removed),
     }
 }

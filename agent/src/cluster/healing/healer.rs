@@ -149,4 +149,15 @@ mod tests {
         assert_eq!(worker(150, "a", "False"), State::Failed);
         assert_eq!(worker(50, "a", "True"), State::Ready);
     }
+
+    #[test]
+    fn a_master_or_a_foreign_node_that_has_never_reported_counts_as_not_ready() {
+        let master = json!({
+            "node-restriction.kubernetes.io/keelson-group": "masters",
+            "node-role.kubernetes.io/control-plane": "",
+        });
+        for labels in [master, json!({})] {
+            assert_eq!(state_of(&json!({"metadata": {"labels": labels}})), State::Spared, "{labels}");
+        }
+    }
 }

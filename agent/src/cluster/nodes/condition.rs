@@ -23,7 +23,8 @@ pub fn awaits_kubelet(node: &Value) -> bool {
     let owner = owner_in(node);
     let silent_since = ready_condition(node).and_then(|ready| seconds_of(ready["lastTransitionTime"].as_str()?));
     let is_rebuilt = owner.is_silent && silent_since.is_some_and(|since| since <= owner.since());
-    is_rebuilt || node["status"]["nodeInfo"]["bootID"].as_str().unwrap_or_default().is_empty()
+    let is_new = node["status"]["nodeInfo"]["bootID"].as_str().unwrap_or_default().is_empty();
+    owner.group.is_some() && !owner.is_master && (is_new || is_rebuilt)
 }
 
 pub fn is_master(node: &Value) -> bool {

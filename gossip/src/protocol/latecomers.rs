@@ -8,14 +8,13 @@ use std::time::Duration;
 
 use super::suspicion::Ground;
 use super::{Node, timing};
-use crate::wire::card::{NodeId, Stamp};
+use crate::wire::card::NodeId;
 use crate::wire::message::Message;
 
 #[derive(Default)]
 pub struct Latecomers(BTreeMap<NodeId, Latecomer>);
 
 struct Latecomer {
-    stamp: Stamp,
     until: Duration,
     next_ping: Duration,
 }
@@ -25,7 +24,7 @@ impl Latecomers {
         self.0.values().map(|late| late.next_ping).min()
     }
 
-    pub fn answered(&mut self, node: NodeId) {
+    pub fn close(&mut self, node: NodeId) {
         self.0.remove(&node);
     }
 }
@@ -35,15 +34,17 @@ impl Node {
         let Some(entry) = self.table.get(node) else { return };
         // A failover may hang on a published name.
         let grace = if entry.card.body.records.is_empty() { timing::grace(self.table.live()) } else { Duration::ZERO };
-        let (stamp, now) = (entry.card.stamp(), self.clock.now);
-        self.latecomers.0.entry(node).or_insert(Latecomer { stamp, until: now + grace, next_ping: now });
+        let now = self.clock.now;
+        self.latecomers.0.entry(node).or_insert(Latecomer { until: now + grace, next_ping: now });
     }
 
     pub(super) fn ping_latecomers(&mut self) {
         let now = self.clock.now;
         for (node, mut late) in Vec::from_iter(self.latecomers.0.extract_if(.., |_, late| late.next_ping <= now)) {
             if now >= late.until {
-                self.suspect(late.stamp, Ground::OwnProbe);
+                if let Some(entry) = self.table.get(node) {
+                    self.suspect(entry.card.stamp(), Ground::OwnProbe);
+                }
                 continue;
             }
             self.send_to_member(node, Message::Ping(0));

@@ -190,6 +190,7 @@ impl Node {
     fn set(&mut self, card: Arc<Card>, state: State) {
         let node = card.stamp().node;
         self.suspects.close(node);
+        self.latecomers.close(node);
         match (self.table.put(card, state, self.clock.now), state.is_live()) {
             (false, true) => self.prober.add(node, self.clock.now),
             (true, false) => self.prober.remove(node),

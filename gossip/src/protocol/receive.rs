@@ -62,7 +62,7 @@ impl Node {
         if let Message::Ack(_, digest) = message {
             self.contacts.answered();
             // A restarted node answers too, before its new card is known. It is no less there for that.
-            self.latecomers.answered(from);
+            self.latecomers.close(from);
             self.compare_digest(digest, source, is_member);
         }
         match message {

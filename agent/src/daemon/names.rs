@@ -34,16 +34,19 @@ type Datagram = (SocketAddr, Vec<u8>);
 
 /// Runs gossip, and lends it to the duties that need it.
 pub(super) struct Gossiper {
-    running: watch::Sender<Option<Gossip>>,
-    /// Of the gossip that was started last.
-    settings: Mutex<Option<Settings>>,
+    running: watch::Sender<Option<Running>>,
     hints: (mpsc::Sender<Datagram>, Mutex<mpsc::Receiver<Datagram>>),
+}
+
+struct Running {
+    gossip: Gossip,
+    settings: Settings,
 }
 
 impl Gossiper {
     pub fn new() -> Self {
         let (sender, receiver) = mpsc::channel(8);
-        Self { running: watch::Sender::new(None), settings: Mutex::default(), hints: (sender, receiver.into()) }
+        Self { running: watch::Sender::new(None), hints: (sender, receiver.into()) }
     }
 
     /// Gossip runs on when this is dropped, until [`Self::stop`].
@@ -61,21 +64,20 @@ impl Gossiper {
     /// Most revisions leave gossip's settings alone. A restart would cost each node of a rollout every member's card.
     async fn ensure_started(&self, root: &Root, known: &Known) -> Result<Gossip> {
         let pass = pass(root, known)?;
-        let (settings, mut last) = (Settings::of(known, &pass), self.settings.lock().await);
-        if let Some(gossip) = self.running.borrow().clone().filter(|_| last.as_ref() == Some(&settings)) {
-            return Ok(gossip);
+        let settings = Settings::of(known, &pass);
+        if let Some(running) = self.running.borrow().as_ref().filter(|running| running.settings == settings) {
+            return Ok(running.gossip.clone());
         }
         self.stop().await;
         let gossip = settings.start(root, &pass.certificate, self.hints.0.clone()).await.map_err(failure)?;
-        *last = Some(settings);
-        self.running.send_replace(Some(gossip.clone()));
+        self.running.send_replace(Some(Running { gossip: gossip.clone(), settings }));
         Ok(gossip)
     }
 
     /// Tells no peer, so the node's names stay.
     pub async fn stop(&self) {
-        if let Some(gossip) = self.running.send_replace(None) {
-            gossip.stop().await;
+        if let Some(running) = self.running.send_replace(None) {
+            running.gossip.stop().await;
         }
     }
 
@@ -83,7 +85,7 @@ impl Gossiper {
     pub async fn with<F: Future>(&self, duty: impl Fn(Gossip) -> F) -> F::Output {
         let mut running = self.running.subscribe();
         loop {
-            let gossip = running.borrow_and_update().clone();
+            let gossip = running.borrow_and_update().as_ref().map(|running| running.gossip.clone());
             let working = gossip.map(&duty);
             tokio::select! {
                 Some(outcome) = OptionFuture::from(working) => return outcome,

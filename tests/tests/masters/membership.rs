@@ -27,7 +27,7 @@ fn blank_masters_found_nothing_and_data_wins_over_a_missing_record() {
     c.cut_power();
     for host in [a, b] {
         host.sh("systemctl stop keelson; systemctl kill -s KILL kube-apiserver; systemctl stop kube-apiserver etcd
-                 mkdir /kept; mv /var/lib/etcd/{member,keelson.*} /kept; rm /var/lib/keelson/etcd.json")
+                 mkdir /kept; mv /var/lib/etcd/{member,keelson*} /kept; rm /var/lib/keelson/etcd.json")
             .ok();
     }
     for host in [a, b] {

@@ -70,7 +70,7 @@ fn a_lone_master_says_what_is_damaged_and_founds_nothing_over_its_backups() {
     // The store is read-only, so only the backups on this disk tell that there has been a cluster.
     master
         .sh("systemctl stop keelson; systemctl kill -s KILL kube-apiserver; systemctl stop kube-apiserver etcd
-               rm -rf /var/lib/etcd/{member,keelson.*} /var/lib/keelson/{etcd,epoch}.json; systemctl start keelson")
+               rm -rf /var/lib/etcd/{member,keelson*} /var/lib/keelson/{etcd,epoch}.json; systemctl start keelson")
         .ok();
     let status = master.wait_for_reason("has had an etcd, as the backup");
     assert!(status["fix"].as_str().unwrap().contains("keelson etcd restore latest"), "{status}");
@@ -101,7 +101,7 @@ fn a_lone_master_goes_on_from_its_database_when_its_log_is_cut_and_founds_nothin
     wait_for_output(master, "keelson members | grep worker-1", "alive");
     master
         .sh("systemctl kill -s KILL kube-apiserver; systemctl stop kube-apiserver etcd; mv /var/backups/keelson /root/kept
-             rm -rf /var/lib/keelson/{etcd,epoch}.json /var/lib/etcd/{member,keelson.*}")
+             rm -rf /var/lib/keelson/{etcd,epoch}.json /var/lib/etcd/{member,keelson*}")
         .ok();
     let refusal = master.sh("keelson repair").refused();
     assert!(refusal.contains("has had an etcd, which the worker worker-1 has joined"), "{refusal}");

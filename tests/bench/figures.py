@@ -19,6 +19,12 @@ class Load:
     def ticks() -> list[int]:
         return [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
 
+    @classmethod
+    def busy_ms(cls) -> float:
+        """Of all cores, since the machine's boot."""
+        user, nice, system, _idle, _waiting, interrupts, soft_interrupts, _stolen = cls.ticks()
+        return (user + nice + system + interrupts + soft_interrupts) * 1000 / os.sysconf("SC_CLK_TCK")
+
     def __str__(self) -> str:
         spent = [now - before for now, before in zip(self.ticks(), self.before, strict=True)]
         return f"CPUs {(spent[3] + spent[4]) / sum(spent):.1%} idle, load average {os.getloadavg()[0]:.1f}"

@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 from daemon import Service
+from figures import Load
 from fleet import WORKERS, Fleet, feed
 from hosts import LAB, Host
 from published import MASTER, run
@@ -73,6 +74,7 @@ class Meters:
         """Requests are counted, CPU is in ms, and traffic is in KiB."""
         totals: dict[str, float] = {"seconds": time.monotonic()}
         totals |= {f"CPU of {name}": cpu_ms(service.process) for name, service in self.services.items()}
+        totals["CPU of the machine"] = Load.busy_ms()
         totals["CPU of light workers"] = sum(cpu_ms(daemon) for daemon in self.fleet.daemons())
         totals |= self.traffic() | self.etcd()
         self.count_requests()

@@ -26,6 +26,7 @@ from health import Terminal
 from hosts import Host, arguments_for_a_lab, lab_settings, run_again_in_a_lab
 from meters import AUDIT_LOG, AUDIT_POLICY, AUDITED, Log, Meters
 from published import ASSETS, LAB_DIR, MASTER, TESTS
+from servers import LISTED_FOR
 
 # The master and the full worker.
 HOSTS = 2
@@ -129,11 +130,14 @@ class Bench:
         return cost
 
     def add_servers(self, count: int) -> list[Worker]:
-        """Returns once the master has listed them, which it does only every 40 s at rest."""
+        """Returns once the master has listed them, and they are too old to be in its later listings."""
         new, calls = self.fleet.add(count), Log(self.logs / "nova-calls.log")
-        calls.new_lines()
-        is_listing = re.compile(rf'"{MASTER}", "GET", "[^"]*/servers/detail'.encode())
-        until("the master's call to Nova", lambda: any(map(is_listing.search, calls.new_lines())))
+        time.sleep(LISTED_FOR.total_seconds())
+        # A listing asks for the changes since the one before it. Further pages have a marker.
+        is_listing = re.compile(rf'"{MASTER}", "GET", "[^"]*/servers/detail(?!.*marker=)'.encode())
+        for _ in range(2):
+            calls.new_lines()
+            until("the master's call to Nova", lambda: any(map(is_listing.search, calls.new_lines())))
         return new
 
     def join(self, new: list[Worker]) -> None:
@@ -215,9 +219,13 @@ def compare(small: Figures, large: Figures, has_routes: bool, table: Table) -> N
             return figures.above_rest(phase, meter) / count(figures)
 
         begin(f"{name}, above the cost of rest")
-        row(f"{name}: seconds", lambda it: it.costs[phase]["seconds"] / count(it), TOLERANCE)
-        for meter, title in MASTERS_WORK.items():
+        # All nodes share the cores, so the seconds depend on what rest leaves of them.
+        row(f"{name}: seconds", lambda it: it.costs[phase]["seconds"] / count(it), None)
+        for meter, title in {"CPU of the machine": "all nodes together, ms of CPU", **MASTERS_WORK}.items():
             noise = max(NOISE_SHARE * small.costs[phase].get(meter, 0) / count(small), LEAST_NOISE)
+            if (phase, meter) == ("rollout", "requests of the master"):
+                # A small cluster is listed whole. In a large one, each Node is read once a second while its turn lasts.
+                noise = max(noise, TURNS_AT_ONCE * small.costs[phase]["seconds"] / count(small))
             most = TOLERANCE * (growth if meter in for_all_nodes else 1)
             row(f"{name}: {title}", partial(cost, meter), most, noise)
 
@@ -271,6 +279,8 @@ def settings(cluster: OnOpenStack, args: argparse.Namespace) -> str:
 dns: {{enabled: false}}
 network: {{cni: {args.cni}, pods: {PODS}}}
 updates: {{workers: {min(TURNS_AT_ONCE, args.sizes[0] // 2)}}}
+# A backup is no cost of the phase in which it falls.
+backups: {{enabled: false}}
 # So that the time at rest holds one look of each node for drift, and for a newer revision.
 drift: {{interval: {args.rest}s}}
 """

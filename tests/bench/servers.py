@@ -11,6 +11,8 @@ from published import MASTER
 
 # A server is created some time before its keelson starts.
 AGE = timedelta(seconds=90)
+# A master asks for the changes of the last two minutes.
+LISTED_FOR = timedelta(minutes=2) - AGE
 
 
 def copy_rows(database: sqlite3.Connection, table: str, key: str, old: str, new: str, **changes: Any) -> None:

@@ -14,6 +14,13 @@ section cat /etc/hosts
 command -v keelson >/dev/null || exit 0
 section keelson status
 [[ ! -e /etc/systemd/system/etcd.service ]] || section keelson rollout status | head -n 20
+if [[ -e /etc/kubernetes/admin.conf ]]; then
+  kubectl=(kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 5s)
+  section "${kubectl[@]}" get pods --all-namespaces --output wide | head -n 30
+  section "${kubectl[@]}" events --all-namespaces --types Warning | tail -n 10 | cut -c1-400
+fi
+shopt -s nullglob
+for log in /var/log/pods/kube-system_*/*/*.log; do section tail -n 8 "$log" | cut -c1-400; done
 section journalctl --no-pager --no-hostname -n 60 -u keelson -u keelson-update
 for unit in etcd kube-apiserver kube-controller-manager kube-scheduler containerd kubelet kube-proxy; do
   [[ -e /etc/systemd/system/$unit.service ]] || continue

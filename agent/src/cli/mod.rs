@@ -127,6 +127,9 @@ enum Command {
     /// Block pods from the metadata service, as kubelet.service does
     #[command(hide = true)]
     BlockMetadata(block_metadata::Args),
+    /// Ready kube-proxy's tables in nftables for its start, as kube-proxy.service does
+    #[command(hide = true)]
+    PrepareKubeProxy,
     /// Run gossip DNS alone, on a host outside a cluster
     Gossip(gossip::Args),
 }
@@ -166,6 +169,7 @@ fn dispatch(command: Command, output: Output) -> Work {
         Command::ApplyUpdate => boxed(|| async move { crate::tasks::update::updater::run(&up::live_root()?).await }),
         Command::HandOver(args) => boxed(|| hand_over::run(args)),
         Command::BlockMetadata(args) => boxed(|| block_metadata::run(args)),
+        Command::PrepareKubeProxy => boxed(crate::cluster::pods::set_empty_chains_aside),
         Command::Gossip(args) => boxed(|| gossip::run(args)),
     }
 }

@@ -6,12 +6,13 @@ use crate::site::Site;
 
 const FIELD: &str = "firewall: nftables";
 
-/// Whether kube-proxy, the boot's block and kubelet's block use nftables.
-fn uses_nftables(site: &Site) -> [bool; 3] {
+/// Whether kube-proxy, its unit, the boot's block and kubelet's block use nftables.
+fn uses_nftables(site: &Site) -> [bool; 4] {
     site.up("workers", &[]).ok();
     let unit = |name| site.read(&format!("root/etc/systemd/system/{name}.service")).contains("--firewall=nftables");
     [
         site.read("root/etc/kubernetes/kube-proxy.yaml").contains("mode: nftables"),
+        site.read("root/etc/systemd/system/kube-proxy.service").contains("prepare-kube-proxy"),
         unit("keelson-metadata"),
         unit("kubelet"),
     ]
@@ -20,13 +21,13 @@ fn uses_nftables(site: &Site) -> [bool; 3] {
 #[test]
 fn a_new_cluster_has_nftables_and_one_without_the_field_has_iptables() {
     let site = Site::published("");
-    assert_eq!(uses_nftables(&site), [true; 3]);
+    assert_eq!(uses_nftables(&site), [true; 4]);
 
     site.edit("cluster.yaml", FIELD, "");
     assert!(site.run(&["check"]).stderr.contains("add `firewall: nftables`"));
     assert_eq!(site.run(&["check", "--output", "json"]).json().get("firewall"), None);
     assert_eq!(site.publish()["drains"], json!(["masters", "workers"]));
-    assert_eq!(uses_nftables(&site), [false; 3]);
+    assert_eq!(uses_nftables(&site), [false; 4]);
 }
 
 #[test]

@@ -323,6 +323,30 @@ fn a_running_daemon_hears_of_a_flushed_firewall_and_flushed_routes() {
 }
 
 #[test]
+fn an_endpoint_that_comes_back_while_kube_proxy_restarts_gets_traffic() {
+    let cluster = cluster();
+    let (worker, server) = (&cluster.worker.host, server_on_master(&cluster));
+    let address = cluster.kubectl(&format!("get service {server} -o jsonpath={{.spec.clusterIP}}")).ok();
+    let label = |value: &str| cluster.kubectl(&format!("label --overwrite pod {server} run={value}")).ok();
+    let endpoints = format!("get endpointslices -l kubernetes.io/service-name={server} -o jsonpath={{..addresses}}");
+    let is_empty = format!("nft list table ip kube-proxy | grep -A1 'chain endpoint-.*/{server}/' | grep -x '.}}'");
+
+    // A change of any other Service makes kube-proxy delete the empty chain.
+    eventually("an empty chain that outlasts kube-proxy", PATIENCE, || {
+        label(&server);
+        worker.sh("systemctl start kube-proxy").ok();
+        wait_for_page(&cluster, || address.clone());
+        label("none");
+        let emptied = format!("for _ in $(seq 50); do {is_empty} && break; sleep 0.2; done");
+        worker.sh(&format!("{emptied}; systemctl stop kube-proxy; {is_empty}")).result()
+    });
+    label(&server);
+    eventually("the endpoint", PATIENCE, || cluster.kubectl(&format!("{endpoints} | grep .")).result());
+    worker.sh("systemctl start kube-proxy").ok();
+    wait_for_page(&cluster, || address.clone());
+}
+
+#[test]
 fn routes_outlast_the_daemon_and_damage_to_them_is_repaired() {
     let cluster = cluster();
     let worker = &cluster.worker.host;

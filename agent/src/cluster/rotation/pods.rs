@@ -93,7 +93,10 @@ pub(super) async fn await_addons(kube: &Kube, lineage: &Lineage) -> Result<Optio
     let old = Vec::from_iter(staying.filter(is_old).map(Metadata::full_name));
     Ok((!old.is_empty()).then(|| {
         let cause = format!("these pods of keelson's add-ons still have the old CAs: {}", some_of(&old));
-        Wait::new(cause, "if this lasts, `keelson health` tells why their successors do not start")
+        Wait::new(
+            cause,
+            "if this lasts, see why their successors are not ready: `kubectl -n kube-system describe pods`",
+        )
     }))
 }
 

@@ -48,9 +48,9 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>) -> Result<Vec<Step>>
         Step::certificate("kubelet", profiles.kubelet_server),
         Step::public(KUBELET_CONFIG, to_yaml(&node.config(ComponentName::Kubelet, kubelet_defaults(node, machine)))?),
     ];
+    let proxy_config = node.config(ComponentName::KubeProxy, proxy_defaults(node, machine));
     if spec.network.has_kube_proxy() {
-        let config = node.config(ComponentName::KubeProxy, proxy_defaults(node, machine));
-        steps.push(Step::public(PROXY_CONFIG, to_yaml(&config)?));
+        steps.push(Step::public(PROXY_CONFIG, to_yaml(&proxy_config)?));
     }
     steps.extend(Client { name: "kubelet", profile: profiles.kubelet_client }.steps(&spec.name, &api)?);
     steps.extend(Client { name: "kube-proxy", profile: profiles.kube_proxy }.steps(&spec.name, &api)?);
@@ -79,6 +79,7 @@ pub(super) fn steps(node: &Node<'_>, machine: &Machine<'_>) -> Result<Vec<Step>>
 
     if spec.network.has_kube_proxy() {
         let mut proxy = unit!("kube-proxy", node.command(ComponentName::KubeProxy, [("config", PROXY_CONFIG.into())]));
+        proxy.template = proxy.template.replace("@BEFORE@", &before_proxy(node, &proxy_config));
         proxy.reads.extend(Client::inputs("kube-proxy"));
         proxy.after.extend(after_api);
         steps.extend(proxy.steps());
@@ -101,6 +102,14 @@ fn before_kubelet(node: &Node<'_>) -> String {
         lines += &format!("ExecStartPre={}\n", Vec::from_iter(words.iter().map(|word| escaped(word))).join(" "));
     }
     lines
+}
+
+/// If this fails, kube-proxy still starts: most Services work without it.
+fn before_proxy(node: &Node<'_>, config: &Value) -> String {
+    match config["mode"] == "nftables" {
+        true => format!("ExecStartPre=-{} prepare-kube-proxy\n", escaped(&node.paths.program("keelson"))),
+        false => String::new(),
+    }
 }
 
 fn block_command(node: &Node<'_>) -> Option<Vec<String>> {

@@ -14,6 +14,8 @@ use crate::platform::host::{Root, Saved};
 use crate::tasks::converge::{Goal, Run};
 
 const AFTER_FAILURE: Duration = Duration::from_secs(30);
+/// Among hundreds of nodes, one look or another fails at any time.
+const FAILURES_TO_TELL: u64 = 3;
 
 pub(super) async fn watch(root: &Root, sessions: &Sessions, mut knowledge: Knowledge) -> Infallible {
     let trouble = Trouble::new(root, "looking for drift");
@@ -41,7 +43,8 @@ async fn look(root: &Root, sessions: &Sessions, action: DriftAction) -> Result<(
 }
 
 pub(super) async fn watch_store(root: &Root, sessions: &Sessions, mut knowledge: Knowledge) -> Infallible {
-    let (trouble, mut longest) = (Trouble::new(root, "looking for a newer revision"), Duration::ZERO);
+    let trouble = Trouble::new(root, "looking for a newer revision").after(FAILURES_TO_TELL);
+    let mut longest = Duration::ZERO;
     loop {
         let known = after_interval(&mut knowledge, longest).await;
         let newest = known.newest_pointer(root, sessions).await;
